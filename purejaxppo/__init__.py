@@ -1,0 +1,49 @@
+"""PPO in JAX and Flax: the whole training run is one compiled, vmappable function."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from purejaxppo.parts.envs.registry import make_env
+    from purejaxppo.parts.model import Agent
+    from purejaxppo.settings.config import Config
+    from purejaxppo.settings.files import load_config
+    from purejaxppo.steps.evaluation import evaluate
+    from purejaxppo.train.build import make_learner
+    from purejaxppo.train.loop import make_train
+    from purejaxppo.types import TimeStep
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Agent",
+    "Config",
+    "TimeStep",
+    "evaluate",
+    "load_config",
+    "make_env",
+    "make_learner",
+    "make_train",
+]
+
+# Names load on first use, so that reading a config does not wait for JAX.
+_HOMES = {
+    "Agent": "parts.model",
+    "Config": "settings.config",
+    "TimeStep": "types",
+    "evaluate": "steps.evaluation",
+    "load_config": "settings.files",
+    "make_env": "parts.envs.registry",
+    "make_learner": "train.build",
+    "make_train": "train.loop",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""`Config`, presets and config files. Nothing here imports JAX."""

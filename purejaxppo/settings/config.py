@@ -1,0 +1,197 @@
+"""`Config`: every setting of a run, with its default, its rule and its meaning."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from purejaxppo.settings.params import Params
+from purejaxppo.settings.rules import (
+    COUNT,
+    FLAG,
+    FRACTION,
+    KEYS,
+    NAME,
+    NON_NEGATIVE,
+    NUMBER,
+    PARAMS,
+    POSITIVE,
+    WIDTHS,
+    Rule,
+    one_of,
+    optional,
+    unknown_name,
+)
+
+ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "silu", "swish", "leaky_relu")
+_INDEX_LIMIT = 2**31 - 1  # updates and samples are counted in int32
+
+
+def _fixed(default: Any, rule: Rule, doc: str) -> Any:
+    """A setting that decides shapes or the program's structure."""
+    return dataclasses.field(default=default, metadata={"rule": rule, "doc": doc, "traced": False})
+
+
+def _traced(default: Any, rule: Rule, doc: str) -> Any:
+    """A continuous setting: it lives in the state, and `train` takes it as a traced value."""
+    return dataclasses.field(default=default, metadata={"rule": rule, "doc": doc, "traced": True})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Config:
+    """The settings of a run: frozen, hashable and validated. `None` turns an option off."""
+
+    # Environment
+    env: str | None = _fixed(None, optional(NAME), "The environment's name.")
+    env_params: Mapping[str, Any] = _fixed(Params({}), PARAMS, "The environment's parameters.")
+    max_episode_steps: int | None = _fixed(
+        None, optional(COUNT), "The time limit, in place of the suite's (1,000 for brax)."
+    )
+    action_repeat: int = _fixed(1, COUNT, "Environment steps for each action.")
+    stagger_starts: bool = _fixed(
+        False, FLAG, "Cut the first episodes short, so that instances do not move in step."
+    )
+
+    # Run
+    total_timesteps: int = _fixed(500_000, COUNT, "Steps over all instances.")
+    num_envs: int = _fixed(16, COUNT, "Instances of the environment.")
+    num_steps: int = _fixed(128, COUNT, "Steps of each instance in one rollout.")
+    num_minibatches: int = _fixed(8, COUNT, "Gradient steps in one epoch.")
+    update_epochs: int = _fixed(4, COUNT, "Passes over each rollout.")
+
+    # Evaluation
+    eval_every: int | None = _fixed(None, optional(COUNT), "Updates between evaluations.")
+    eval_episodes: int = _fixed(128, COUNT, "Episodes in one evaluation.")
+    eval_env_params: Mapping[str, Any] = _fixed(
+        Params({}), PARAMS, "Environment parameters that differ in evaluation."
+    )
+
+    # Objective
+    algorithm: str = _fixed("ppo", one_of("ppo", "trpo"), "The update rule.")
+    gamma: float = _traced(0.99, FRACTION, "The discount.")
+    gae_lambda: float = _traced(0.95, FRACTION, "The decay of the advantages' trace.")
+    clip_eps: float | None = _traced(0.2, optional(POSITIVE), "The probability ratio's clip.")
+    value_clip: float | None = _traced(None, optional(POSITIVE), "The clip on a value's change.")
+    ent_coef: float | None = _traced(0.0, optional(NUMBER), "The entropy bonus's weight.")
+    vf_coef: float = _traced(0.5, NON_NEGATIVE, "The value loss's weight.")
+    explore_coef: float | None = _traced(
+        None, optional(NON_NEGATIVE), "The weight of the KL to the environment's priors."
+    )
+    explore_steps: int = _fixed(100, COUNT, "Steps before a labelled ending that feel its prior.")
+    advantage: str = _fixed("gae", one_of("gae", "vtrace"), "The advantage estimator.")
+    bootstrap_tail: bool = _fixed(True, FLAG, "Value what follows a rollout's last step.")
+    recompute_advantages: bool = _fixed(False, FLAG, "Estimate advantages anew for each epoch.")
+
+    # Optimiser
+    lr: float = _traced(1e-3, NON_NEGATIVE, "The learning rate.")
+    critic_lr: float | None = _traced(
+        None, optional(NON_NEGATIVE), "The rate of an optimiser for the critic alone."
+    )
+    anneal_lr: bool = _fixed(True, FLAG, "Lower the rates linearly over the run.")
+    adam_eps: float = _traced(1e-5, POSITIVE, "Adam's ε.")
+    max_grad_norm: float | None = _traced(0.5, optional(POSITIVE), "The gradient's largest norm.")
+    critic_l2: float | None = _traced(
+        None, optional(NON_NEGATIVE), "The weight of the critic's squared parameters."
+    )
+    target_kl: float | None = _traced(
+        None, optional(POSITIVE), "Stop an update after an epoch whose KL is over 1.5 times this."
+    )
+    lr_halve_after: int | None = _fixed(
+        None, optional(COUNT), "Halve `lr` each time that `target_kl` has made this many stops."
+    )
+    adaptive_kl: float | None = _traced(
+        None, optional(POSITIVE), "Steer `lr` towards this KL, in place of `anneal_lr`."
+    )
+
+    # TRPO
+    max_kl: float = _traced(0.01, POSITIVE, "TRPO's largest step, as a mean KL.")
+    cg_damping: float = _traced(0.1, NON_NEGATIVE, "What TRPO adds to the Fisher's diagonal.")
+    cg_steps: int = _fixed(10, COUNT, "TRPO's conjugate-gradient iterations.")
+
+    # Scaling
+    normalize_obs: bool = _fixed(True, FLAG, "Standardise observations by running moments.")
+    normalize_reward: bool = _fixed(
+        True, FLAG, "Divide rewards by the running deviation of the discounted return."
+    )
+    normalize_value: bool = _fixed(False, FLAG, "Let the critic fit standardised targets.")
+    normalize_advantages: str | None = _fixed(
+        "minibatch", one_of("minibatch", "batch", None), "Over what advantages are standardised."
+    )
+    reward_scale: float | None = _traced(
+        1.0, optional(POSITIVE), "A factor on rewards, after `normalize_reward`."
+    )
+    obs_clip: float | None = _traced(
+        10.0, optional(POSITIVE), "The bound on observations that `normalize_obs` standardised."
+    )
+
+    # Network
+    torso: str = _fixed("mlp", one_of("mlp", "cnn"), "`cnn` convolves grids and images first.")
+    hidden: Sequence[int] = _fixed((64, 64), WIDTHS, "The widths of the dense layers.")
+    critic_hidden: Sequence[int] | None = _fixed(
+        None, optional(WIDTHS), "The critic's widths, where they differ from `hidden`."
+    )
+    activation: str = _fixed("tanh", one_of(*ACTIVATIONS), "The torso's activation.")
+    layer_norm: bool = _fixed(False, FLAG, "Layer normalisation before each activation.")
+    share_torso: bool = _fixed(False, FLAG, "One torso and memory under both heads.")
+    rnn: str | None = _fixed(None, one_of(None, "gru", "lstm"), "A memory after the torso.")
+    rnn_size: int = _fixed(64, COUNT, "The memory's width.")
+    rnn_layers: int = _fixed(1, COUNT, "The memory's depth.")
+    action_dist: str = _fixed(
+        "gaussian", one_of("gaussian", "tanh", "beta"), "The distribution of Box actions."
+    )
+    init_std: float = _traced(0.5, POSITIVE, "The Gaussian's first deviation, on the unit scale.")
+    min_std: float | None = _traced(None, optional(NON_NEGATIVE), "A floor under that deviation.")
+    state_dependent_std: bool = _fixed(False, FLAG, "Let the deviation depend on the observation.")
+    actor_obs: Sequence[str] | None = _fixed(
+        None, optional(KEYS), "The keys of a dict observation that the actor sees; else all."
+    )
+    critic_obs: Sequence[str] | None = _fixed(
+        None, optional(KEYS), "The keys that the critic sees; else all."
+    )
+
+    def __new__(cls, **settings: Any) -> Self:
+        # The generated __init__ would raise a TypeError, without the nearest name.
+        check_names(settings)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for name, field in FIELDS.items():
+            object.__setattr__(self, name, field.metadata["rule"].apply(name, getattr(self, name)))
+        self._check_sizes()
+
+    def _check_sizes(self) -> None:
+        samples = self.num_envs * self.num_steps
+        rollout = f"num_envs * num_steps = {self.num_envs} * {self.num_steps} = {samples}"
+        if samples > _INDEX_LIMIT:
+            raise ValueError(f"A rollout holds at most {_INDEX_LIMIT} steps, not {rollout}.")
+        if not 1 <= self.num_updates <= _INDEX_LIMIT:
+            raise ValueError(
+                f"total_timesteps={self.total_timesteps} is not allowed: it must make from 1 to "
+                f"{_INDEX_LIMIT} updates, each of {rollout} steps."
+            )
+        if (self.num_envs if self.rnn else samples) % self.num_minibatches:
+            whole = f"the sequences, num_envs = {self.num_envs}" if self.rnn else rollout
+            raise ValueError(
+                f"num_minibatches={self.num_minibatches} is not allowed: it must divide {whole}."
+            )
+
+    @property
+    def num_updates(self) -> int:
+        return self.total_timesteps // (self.num_envs * self.num_steps)
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some settings changed."""
+        return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        changed = (name for name, field in FIELDS.items() if getattr(self, name) != field.default)
+        return f"Config({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+
+
+FIELDS = {field.name: field for field in dataclasses.fields(Config)}
+CONTINUOUS = tuple(name for name, field in FIELDS.items() if field.metadata["traced"])
+
+
+def check_names(settings: Mapping[str, Any]) -> None:
+    for name in settings:
+        if name not in FIELDS:
+            raise unknown_name("setting", name, FIELDS)

@@ -1,0 +1,86 @@
+"""A plain mapping as a `Config`, be it in our names or in PureJaxRL's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from purejaxppo.settings.config import FIELDS, Config, check_names
+from purejaxppo.settings.rules import unknown_name
+
+_SAME_IN_LOWER_CASE = (
+    "LR NUM_ENVS NUM_STEPS TOTAL_TIMESTEPS UPDATE_EPOCHS NUM_MINIBATCHES GAMMA GAE_LAMBDA "
+    "CLIP_EPS ENT_COEF VF_COEF MAX_GRAD_NORM ACTIVATION ANNEAL_LR"
+)
+_PUREJAXRL_KEYS: dict[str, tuple[str, ...]] = {
+    **{key: (key.lower(),) for key in _SAME_IN_LOWER_CASE.split()},
+    "ENV_NAME": ("env",),
+    "NORMALIZE_ENV": ("normalize_obs", "normalize_reward"),
+    "DEBUG": (),  # it prints from the compiled program, which ours never does
+    "NUM_UPDATES": (),  # the script derives these two and writes them back
+    "MINIBATCH_SIZE": (),
+}
+_PUREJAXRL_CHOICES = {
+    "normalize_obs": False,
+    "normalize_reward": False,
+    "normalize_advantages": "minibatch",
+    "obs_clip": None,
+    "adam_eps": 1e-5,
+    "hidden": (64, 64),
+    "init_std": 1.0,
+}
+# Listed here because asking brax would import JAX. A test keeps the list true.
+BRAX_NAMES = (
+    "ant",
+    "halfcheetah",
+    "hopper",
+    "humanoid",
+    "humanoidstandup",
+    "inverted_double_pendulum",
+    "inverted_pendulum",
+    "pusher",
+    "reacher",
+    "swimmer",
+    "walker2d",
+)
+
+
+def as_config(cfg: Config | Mapping[str, Any]) -> Config:
+    if isinstance(cfg, Config):
+        return cfg
+    if not isinstance(cfg, Mapping):
+        raise ValueError(f"Expected a Config or a dict of settings, not {cfg!r}.")
+    return Config(**as_settings(cfg))
+
+
+def as_settings(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    """The mapping in `Config`'s names. Upper-case keys make it a PureJaxRL experiment."""
+    theirs = {key: value for key, value in mapping.items() if str(key).isupper()}
+    settings = {key: value for key, value in mapping.items() if key not in theirs}
+    check_names(settings)
+    if not theirs:
+        return settings
+
+    for key, value in theirs.items():
+        if key not in _PUREJAXRL_KEYS:
+            raise unknown_name("PureJaxRL setting", key, _PUREJAXRL_KEYS)
+        for name in _PUREJAXRL_KEYS[key]:
+            if name in settings:
+                raise ValueError(f"{key} and {name} set the same thing: keep one of them.")
+            settings[name] = value
+
+    choices = {
+        **_PUREJAXRL_CHOICES,
+        "value_clip": settings.get("clip_eps", FIELDS["clip_eps"].default),
+    }
+    if str(settings.get("env")).removeprefix("brax/") in BRAX_NAMES:
+        choices["hidden"] = (256, 256)
+        choices["env_params"] = {"backend": "positional"}
+    return merged(choices, settings)
+
+
+def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` with `changes`. A dict of environment parameters changes only those it names."""
+    result = dict(settings)
+    for name, value in changes.items():
+        both_dicts = isinstance(value, Mapping) and isinstance(result.get(name), Mapping)
+        result[name] = {**result[name], **value} if both_dicts else value
+    return result
