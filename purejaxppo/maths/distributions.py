@@ -1,0 +1,231 @@
+"""Action distributions, each over D independent dimensions.
+
+They give distrax's values, and `to_distrax` converts. They are written out because the loop needs
+what distrax lacks: noise drawn ahead of the logits, masks and bounds that never give NaN, and a
+categorical that does not reduce over a short axis.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax.scipy.special import betaln, digamma
+
+from purejaxppo.types import Array
+
+# A logit with probability 0. Minus infinity would make entropy and gradients NaN.
+IMPOSSIBLE = -1e9
+_SHORT_AXIS = 8
+_BETA_MARGIN = 1e-6
+
+
+def _reduce_last(combine: Callable[[Array, Array], Array], reduce: Callable, x: Array) -> Array:
+    """Over a short axis, column by column: XLA fuses that, and on a CPU not a reduction."""
+    if x.shape[-1] > _SHORT_AXIS:
+        return reduce(x, axis=-1)
+    return functools.reduce(combine, jnp.unstack(x, axis=-1))
+
+
+_sum = functools.partial(_reduce_last, jnp.add, jnp.sum)
+_max = functools.partial(_reduce_last, jnp.maximum, jnp.max)
+
+
+class Distribution(struct.PyTreeNode):
+    """Results have the batch's shape: they are summed over the action's dimensions."""
+
+    def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
+        """All the randomness of `leading` samples. It depends on shapes alone."""
+        raise NotImplementedError
+
+    def draw(self, noise: Array) -> Array:
+        """The sample that `noise` stands for."""
+        raise NotImplementedError
+
+    def sample(self, key: Array) -> Array:
+        return self.draw(self.noise(key))
+
+    def mode(self) -> Array:
+        raise NotImplementedError
+
+    def log_prob(self, action: Array) -> Array:
+        raise NotImplementedError
+
+    def entropy(self, key: Array | None = None) -> Array:
+        """Only a squashed Gaussian needs the key."""
+        raise NotImplementedError
+
+    def kl_by_dimension(self, other: Self) -> Array:
+        """KL(self‖other), as [..., D]."""
+        raise NotImplementedError
+
+    def kl(self, other: Self) -> Array:
+        return _sum(self.kl_by_dimension(other))
+
+    def to_distrax(self) -> Any:
+        raise NotImplementedError
+
+
+class Categorical(Distribution):
+    """One choice among K. Actions have the batch's shape."""
+
+    log_probs: Array  # [..., K]
+
+    @classmethod
+    def from_logits(cls, logits: Array) -> Self:
+        shifted = logits - _max(jax.lax.stop_gradient(logits))[..., None]
+        return cls(shifted - jnp.log(_sum(jnp.exp(shifted)))[..., None])
+
+    def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
+        return jax.random.gumbel(key, leading + self.log_probs.shape, jnp.float32)
+
+    def draw(self, noise: Array) -> Array:
+        return jax.lax.argmax(self.log_probs + noise, noise.ndim - 1, jnp.int32)
+
+    def mode(self) -> Array:
+        return self.draw(jnp.zeros_like(self.log_probs))
+
+    def log_prob(self, action: Array) -> Array:
+        chosen = action[..., None] == jnp.arange(self.log_probs.shape[-1])
+        return _sum(jnp.where(chosen, self.log_probs, 0.0))
+
+    def entropy(self, key: Array | None = None) -> Array:
+        return -_sum(jnp.exp(self.log_probs) * self.log_probs)
+
+    def kl_by_dimension(self, other: Self) -> Array:
+        return self._kl(other)[..., None]
+
+    def _kl(self, other: Self) -> Array:
+        return _sum(jnp.exp(self.log_probs) * (self.log_probs - other.log_probs))
+
+    def to_distrax(self) -> Any:
+        return _distrax().Categorical(logits=self.log_probs)
+
+
+class MultiCategorical(Categorical):
+    """D choices. `log_probs` is [..., D, K], where a shorter choice is padded as impossible."""
+
+    def log_prob(self, action: Array) -> Array:
+        return _sum(super().log_prob(action))
+
+    def entropy(self, key: Array | None = None) -> Array:
+        return _sum(super().entropy())
+
+    def kl_by_dimension(self, other: Self) -> Array:
+        return self._kl(other)
+
+    def to_distrax(self) -> Any:
+        return _distrax().Independent(super().to_distrax(), 1)
+
+
+class Gaussian(Distribution):
+    mean: Array  # [..., D]
+    log_std: Array  # [..., D]
+
+    def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
+        return jax.random.normal(key, leading + self.mean.shape, jnp.float32)
+
+    def draw(self, noise: Array) -> Array:
+        return self.mean + self.std() * noise
+
+    def mode(self) -> Array:
+        return self.mean
+
+    def std(self) -> Array:
+        return jnp.exp(self.log_std)
+
+    def unit(self, action: Array) -> Array:
+        """A sample on the scale where the bounds are ±1."""
+        return action
+
+    def log_prob(self, action: Array) -> Array:
+        z = (action - self.mean) * jnp.exp(-self.log_std)
+        return _sum(-0.5 * jnp.square(z) - self.log_std - 0.5 * math.log(2 * math.pi))
+
+    def entropy(self, key: Array | None = None) -> Array:
+        return _sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e))
+
+    def kl_by_dimension(self, other: Self) -> Array:
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return 0.5 * (jnp.expm1(2 * log_ratio) + jnp.square(z)) - log_ratio
+
+    def to_distrax(self) -> Any:
+        return _distrax().Independent(_distrax().Normal(self.mean, self.std()), 1)
+
+
+class SquashedGaussian(Gaussian):
+    """tanh of a Gaussian. Samples stay as they were before the squash, which loses precision."""
+
+    def unit(self, action: Array) -> Array:
+        return jnp.tanh(action)
+
+    def log_prob(self, action: Array) -> Array:
+        return super().log_prob(action) - _log_tanh_slope(action)
+
+    def entropy(self, key: Array | None = None) -> Array:
+        if key is None:
+            raise ValueError("A squashed Gaussian's entropy is estimated: it needs a key.")
+        return super().entropy() + _log_tanh_slope(self.sample(key))
+
+
+def _log_tanh_slope(x: Array) -> Array:
+    """Σ log(1 - tanh²x), in a form that is finite where tanh rounds to 1."""
+    return _sum(2 * (math.log(2) - x - jax.nn.softplus(-2 * x)))
+
+
+class Beta(Distribution):
+    """On (0, 1). Both parameters are above 1 in a policy, so that it has one mode."""
+
+    alpha: Array  # [..., D]
+    beta: Array  # [..., D]
+
+    def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
+        # It is sampled by rejection, so only the key can be drawn ahead.
+        return jax.random.split(key, leading) if leading else key
+
+    def draw(self, noise: Array) -> Array:
+        sample = jax.random.beta(noise, self.alpha, self.beta, dtype=jnp.float32)
+        return jnp.clip(sample, _BETA_MARGIN, 1 - _BETA_MARGIN)
+
+    def mode(self) -> Array:
+        return (self.alpha - 1 + _BETA_MARGIN) / (self.alpha + self.beta - 2 + 2 * _BETA_MARGIN)
+
+    def std(self) -> Array:
+        """On the unit scale, which is twice as wide as (0, 1)."""
+        total = self.alpha + self.beta
+        return 2 * jnp.sqrt(self.alpha * self.beta / (total + 1)) / total
+
+    def unit(self, action: Array) -> Array:
+        return 2 * action - 1
+
+    def log_prob(self, action: Array) -> Array:
+        action = jnp.clip(action, _BETA_MARGIN, 1 - _BETA_MARGIN)
+        return _sum(self._log_density(jnp.log(action), jnp.log1p(-action)))
+
+    def entropy(self, key: Array | None = None) -> Array:
+        return -_sum(self._log_density(*self._expected_logs()))
+
+    def kl_by_dimension(self, other: Self) -> Array:
+        logs = self._expected_logs()
+        return self._log_density(*logs) - other._log_density(*logs)
+
+    def _log_density(self, log_x: Array, log_rest: Array) -> Array:
+        return (self.alpha - 1) * log_x + (self.beta - 1) * log_rest - betaln(self.alpha, self.beta)
+
+    def _expected_logs(self) -> tuple[Array, Array]:
+        """E log x and E log(1 - x). The log-density is linear in the two."""
+        total = digamma(self.alpha + self.beta)
+        return digamma(self.alpha) - total, digamma(self.beta) - total
+
+    def to_distrax(self) -> Any:
+        return _distrax().Independent(_distrax().Beta(self.alpha, self.beta), 1)
+
+
+def _distrax() -> Any:
+    import distrax  # it imports TensorFlow Probability, which takes over a second
+
+    return distrax

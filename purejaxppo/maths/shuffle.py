@@ -1,0 +1,51 @@
+"""Random permutations without a sort, which is what makes `jax.random.permutation` slow."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from purejaxppo.types import Array
+
+_ROUNDS = 6
+# A Feistel network mixes a tiny range poorly, and sorting one costs nothing.
+_SORT_UP_TO = 128
+
+
+def permutations(key: Array, count: int, size: int) -> Array:
+    """`count` independent permutations of range(size), as [count, size].
+
+    An index is a cell of a nearly square grid. Each round of a Feistel network shifts one
+    coordinate by a keyed hash of the other, which can be undone, so the whole is a bijection on
+    the grid. An index that lands on a cell past `size` goes through again until it is inside
+    ("cycle walking"), which leaves a bijection on range(size).
+    """
+    if size <= _SORT_UP_TO:
+        return jnp.argsort(jax.random.bits(key, (count, size), jnp.uint32)).astype(jnp.int32)
+
+    rows = 1 << (math.isqrt(size).bit_length() - 1)
+    columns = -(-size // rows)
+    round_keys = jax.random.bits(key, (_ROUNDS, count, 1), jnp.uint32)
+
+    def scramble(index: Array) -> Array:
+        row, column = index % rows, index // rows
+        for first, second in zip(round_keys[::2], round_keys[1::2], strict=True):
+            row = (row + _hash(column ^ first)) % rows
+            column = (column + _hash(row ^ second)) % columns
+        return column * rows + row
+
+    index = scramble(jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size)))
+    if rows * columns > size:
+        index = jax.lax.while_loop(
+            lambda index: (index >= size).any(),
+            lambda index: jnp.where(index >= size, scramble(index), index),
+            index,
+        )
+    return index.astype(jnp.int32)
+
+
+def _hash(x: Array) -> Array:
+    """24 well-mixed bits, so that adding a coordinate cannot wrap. The factors are Murmur3's."""
+    x = x * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 15)) * jnp.uint32(0xC2B2AE35)
+    return (x ^ (x >> 13)) >> 8
