@@ -1,0 +1,1 @@
+"""Environments: adapters that translate a suite, and `Task`, which the loop steps."""

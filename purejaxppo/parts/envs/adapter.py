@@ -1,0 +1,43 @@
+"""What a suite's adapter offers beyond the protocol of a user's own environment."""
+
+from typing import Any, ClassVar, Self
+
+
+class Adapter:
+    """One instance of a suite's environment, translated to `reset` and `step` with `TimeStep`."""
+
+    limit_parameter: ClassVar[str]  # the parameter that holds the suite's time limit
+    name: str
+    # Observations are all 0 or 1, so the rollout may keep them in a quarter of the memory.
+    binary_obs: bool = False
+
+    @property
+    def action_space(self) -> Any:
+        """A gymnasium space."""
+        raise NotImplementedError
+
+    @property
+    def traced_action_space(self) -> Any:
+        """The same, in a form whose bounds may follow traced parameters."""
+        return self.action_space
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """What `replace` can change."""
+        raise NotImplementedError
+
+    @property
+    def structural(self) -> set[str]:
+        """The parameters that the suite declares untraceable, or takes only when it builds."""
+        raise NotImplementedError
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What `make_env` needs, beside the name and `parameters`, to build this one again."""
+        return {}
+
+    def replace(self, **parameters: Any) -> Self:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"

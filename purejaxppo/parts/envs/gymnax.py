@@ -1,0 +1,155 @@
+"""gymnax's environments, their wrappers, and users' subclasses in the old and the new style."""
+
+import dataclasses
+import inspect
+from typing import Any, NamedTuple, Self
+
+import gymnasium
+import gymnax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments import spaces
+from gymnax.environments.environment import Environment
+
+from purejaxppo.maths.trees import select
+from purejaxppo.parts.envs.adapter import Adapter
+from purejaxppo.parts.envs.parameters import dataclass_parameters, static_fields, with_parameters
+from purejaxppo.types import Array, PyTree, TimeStep
+
+_NO_LIMIT = 2**30
+
+
+class Clocked(NamedTuple):
+    """A state that has no `time`, with one."""
+
+    inner: PyTree
+    time: Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class GymnaxEnv(Adapter):
+    env: Any
+    params: Any
+    name: str
+
+    limit_parameter = "max_steps_in_episode"
+
+    @property
+    def binary_obs(self) -> bool:  # type: ignore[override]
+        return type(self.env).__module__.startswith("gymnax.environments.minatar")
+
+    @property
+    def traced_action_space(self) -> Any:
+        return self.env.action_space(self.params)
+
+    @property
+    def action_space(self) -> Any:
+        space = self.traced_action_space
+        if isinstance(space, spaces.Box):
+            low, high = (np.full(space.shape, x, np.float32) for x in (space.low, space.high))
+            return gymnasium.spaces.Box(low, high)
+        return gymnasium.spaces.Discrete(space.n) if isinstance(space, spaces.Discrete) else space
+
+    @property
+    def observation_space(self) -> Any:
+        try:
+            return self.env.observation_space(self.params)
+        except NotImplementedError:  # gymnax lets a subclass leave it out
+            return None
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dataclass_parameters(self.params)
+
+    @property
+    def structural(self) -> set[str]:
+        return static_fields(self.params) | _arguments(self.env) - set(self.parameters)
+
+    def replace(self, **parameters: Any) -> Self:
+        return dataclasses.replace(self, params=dataclasses.replace(self.params, **parameters))
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        obs, state = self.env.reset_env(key, self.params)
+        return state if hasattr(state, "time") else Clocked(state, jnp.int32(0)), TimeStep(obs)
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        before = state.inner if isinstance(state, Clocked) else state
+        obs, after, reward, done, info = self.env.step_env(key, before, action, self.params)
+        state = Clocked(after, state.time + 1) if isinstance(state, Clocked) else after
+
+        terminated = jnp.asarray(done, bool)
+        if self._overrides("is_truncated"):
+            truncated = self.env.is_truncated(after, self.params)
+        else:
+            truncated = state.time >= self.parameters.get(self.limit_parameter, _NO_LIMIT)
+        if not type(self.env).__module__.startswith("gymnax."):
+            terminated &= jnp.logical_not(truncated) | self._ends_without_limit(key, before, action)
+        return state, _time_step(obs, reward, terminated, truncated, info)
+
+    def _ends_without_limit(self, key: Array, state: PyTree, action: Array) -> Array:
+        """Code written for gymnax 0.0.x folds the limit into `done`. Ask again with it lifted."""
+        params = self.params
+        if self.limit_parameter in self.parameters:
+            params = dataclasses.replace(params, **{self.limit_parameter: _NO_LIMIT})
+        # Only the old style overrides `is_terminal`, and it may spell its limit as a constant.
+        if self._overrides("is_terminal") and hasattr(state, "time"):
+            state = state.replace(time=jnp.zeros_like(state.time))
+        return jnp.asarray(self.env.step_env(key, state, action, params)[3], bool)
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self.env), method) is not getattr(Environment, method)
+
+
+class WrappedGymnaxEnv(GymnaxEnv):
+    """A wrapper changes `step` and `reset` alone, so `step_env` would silently pass it by."""
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        obs, state = self.env.reset(key, self.params)
+        return state, TimeStep(obs)
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        obs, state, reward, *_, info = self.env.step(key, state, action, self.params)
+        info = dict(info)
+        if "final_observation" not in info:
+            raise ValueError(
+                f"The gymnax wrapper {type(self.env).__name__} must pass on `info`, which holds "
+                "an episode's last observation. Or give the environment without it."
+            )
+        terminated, truncated = (jnp.asarray(info.pop(k), bool) for k in _FLAGS)
+        obs = select(terminated | truncated, info.pop("final_observation"), obs)
+        if not type(self.env.step_env.__self__).__module__.startswith("gymnax."):
+            terminated &= ~truncated  # a user's `done` may hold the limit, and we cannot lift it
+        return state, _time_step(obs, reward, terminated, truncated, info)
+
+
+_FLAGS = ("terminated", "truncated")
+
+
+def _time_step(obs: PyTree, reward: Any, terminated: Any, truncated: Any, info: Any) -> TimeStep:
+    # "discount" only repeats `terminated`.
+    scalars = {k: v for k, v in info.items() if k != "discount" and jnp.isscalar(v)}
+    return TimeStep(obs, reward=reward, terminated=terminated, truncated=truncated, info=scalars)
+
+
+def _arguments(env: Any) -> set[str]:
+    own = inspect.signature(type(env)).parameters.values() if isinstance(env, Environment) else ()
+    return {argument.name for argument in own if argument.kind is argument.POSITIONAL_OR_KEYWORD}
+
+
+def names() -> list[str]:
+    return list(gymnax.registered_envs)
+
+
+def make(name: str, parameters: dict[str, Any]) -> GymnaxEnv:
+    env, params = gymnax.make(name)
+    arguments = {k: v for k, v in parameters.items() if k in _arguments(env)}
+    if arguments:
+        env, params = gymnax.make(name, **arguments)
+    adapter = dataclasses.replace(adapt(env, params), name=f"gymnax/{name}")
+    return with_parameters(adapter, {k: v for k, v in parameters.items() if k not in arguments})
+
+
+def adapt(env: Any, params: Any = None) -> GymnaxEnv:
+    kind = GymnaxEnv if isinstance(env, Environment) else WrappedGymnaxEnv
+    name = f"gymnax/{getattr(env, 'name', type(env).__name__)}"
+    return kind(env, env.default_params if params is None else params, name)

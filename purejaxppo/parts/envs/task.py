@@ -1,0 +1,207 @@
+"""`Task`: one instance of any environment, as the loop needs it.
+
+It adds what is the same for all of them: checked and stable types, traced and randomised
+parameters, a time limit, action repeat, and the guard against what is not finite.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxppo.maths.trees import all_finite, select, zeros_like
+from purejaxppo.parts.actions import Choices, bounds_of, read_action_space
+from purejaxppo.parts.envs import parameters
+from purejaxppo.parts.envs.adapter import Adapter
+from purejaxppo.parts.envs.checks import as_state, cast, checked, common_spec
+from purejaxppo.settings.rules import COUNT, unknown_name
+from purejaxppo.types import Array, PyTree, Scalars, TimeStep
+
+Randomize = Callable[[Array], Mapping[str, Any]]
+
+# What Python raises when code wants a real number, for a shape or an `if`, and gets a tracer.
+_NEEDS_A_CONCRETE_VALUE = (TypeError, ValueError, IndexError, AssertionError)
+
+
+class Instance(struct.PyTreeNode):
+    """An episode in progress. A is the axis of agents."""
+
+    state: PyTree
+    drawn: Scalars  # its randomised parameters
+    obs: PyTree  # [A, ...], and always finite
+    action_mask: Array | None  # [A, choices]
+    active: Array  # [A]
+    time: Array  # environment steps so far
+    broken: Array  # the environment gave something not finite; `obs` is zeros in its place
+
+
+class Task:
+    def __init__(
+        self,
+        env: Any,
+        *,
+        max_episode_steps: int | None = None,
+        action_repeat: int = 1,
+        randomize: Randomize | None = None,
+    ) -> None:
+        self.is_suite = isinstance(env, Adapter)
+        if self.is_suite and max_episode_steps and env.limit_parameter in env.parameters:
+            env = parameters.with_parameters(env, {env.limit_parameter: max_episode_steps})
+        self.env = env
+        self.max_episode_steps = max_episode_steps or getattr(env, "max_episode_steps", None)
+        self.action_repeat = action_repeat
+        self.randomize = randomize
+        declared = getattr(env, "num_agents", None)
+        self._agents = None if declared is None else COUNT.apply("num_agents", declared)
+        self.num_agents = self._agents or 1
+        with jax.ensure_compile_time_eval():
+            self.actions = read_action_space(env.action_space)
+
+        # Jitted so that each is traced once, however often the loop calls it.
+        self._reset, self._step = jax.jit(self._checked_reset), jax.jit(self._checked_step)
+        self.params = self._traceable_parameters()
+        self._state_spec, obs_spec = self._specs(self.params)
+        binary = self.is_suite and env.binary_obs
+        self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
+
+    def reset(self, key: Array, params: Scalars) -> Instance:
+        drawn = {}
+        if self.randomize:
+            key, draw_key = jax.random.split(key)
+            drawn = self.checked_parameters(self.randomize(draw_key))
+        state, first = self._reset(key, {**params, **drawn})
+        return self._instance(state, drawn, first, jnp.int32(0), jnp.array(False))
+
+    def step(
+        self, key: Array, instance: Instance, action: Array, params: Scalars
+    ) -> tuple[Instance, TimeStep]:
+        """One decision, with `action` [A, ...]. Rewards and `info` are summed over the repeats."""
+        if self.action_repeat == 1:
+            return self._step_once(key, instance, action, params)
+
+        def repeat(so_far: tuple[Instance, TimeStep], key: Array) -> tuple[tuple, None]:
+            before, total = so_far
+            after, now = self._step_once(key, before, action, params)
+            reward, info = jax.tree.map(jnp.add, (total.reward, total.info), (now.reward, now.info))
+            over = total.terminated | total.truncated
+            return select(over, so_far, (after, now.replace(reward=reward, info=info))), None
+
+        nothing = zeros_like(jax.eval_shape(self._step_once, key, instance, action, params)[1])
+        keys = jax.random.split(key, self.action_repeat)
+        return jax.lax.scan(repeat, (instance, nothing), keys)[0]
+
+    def follow(self, last: Instance, fresh: Instance) -> Instance:
+        """The next episode, with whatever the environment carries over from the last."""
+        if not hasattr(self.env, "carry_over"):
+            return fresh
+        state = as_state(self.env.carry_over(last.state, fresh.state), "carry_over")
+        common_spec("state", fresh.state, state, "carry_over", strict=True)
+        return fresh.replace(state=cast(state, self._state_spec))
+
+    def limit(self, params: Scalars) -> Array | int | None:
+        """The longest episode, where that is known."""
+        if self.max_episode_steps or not self.is_suite:
+            return self.max_episode_steps
+        return {**self.env.parameters, **params}.get(self.env.limit_parameter)
+
+    def bounds(self, params: Scalars) -> tuple[Array, Array] | None:
+        env = parameters.replace(self.env, params)
+        return bounds_of(env.traced_action_space if self.is_suite else env.action_space)
+
+    def checked_parameters(self, values: Mapping[str, Any]) -> Scalars:
+        """Values for some of the traceable parameters, as arrays like those in `params`."""
+        if not isinstance(values, Mapping):
+            raise ValueError(f"Environment parameters come as a dict by name, not {values!r}.")
+        known = {*parameters.parameters(self.env), *parameters.structural(self.env)}
+        for name in values:
+            if name not in known:
+                raise unknown_name("environment parameter", name, known)
+            if name not in self.params:
+                raise ValueError(
+                    f"The environment parameter {name!r} fixes shapes or structure, so it cannot "
+                    "be traced or randomised: set it in Config(env_params=...)."
+                )
+        return {k: parameters.conform(k, v, self.params[k]) for k, v in values.items()}
+
+    def inherited(self, source: "Task", params: Scalars, fixed: Collection[str]) -> Scalars:
+        """Our parameters, with the changes that `params` makes to `source`'s, but for `fixed`."""
+        result = dict(self.params)
+        for name, value in params.items():
+            if name in result and name not in fixed and value.shape == result[name].shape:
+                changed = (value != source.params[name]).any() if name in source.params else True
+                result[name] = jnp.where(changed, value, result[name])
+        return result
+
+    def _step_once(
+        self, key: Array, before: Instance, action: Array, params: Scalars
+    ) -> tuple[Instance, TimeStep]:
+        state, now = self._step(key, before.state, action, {**params, **before.drawn})
+        after = self._instance(state, before.drawn, now, before.time + 1, before.broken)
+        if hasattr(self.env, "carry_over"):  # or it would carry a NaN on for ever
+            after = after.replace(state=select(after.broken, before.state, after.state))
+        at_limit = after.time >= self.max_episode_steps if self.max_episode_steps else False
+        return after, now.replace(
+            obs=after.obs,
+            reward=jnp.where(after.broken, 0.0, now.reward),
+            terminated=now.terminated | after.broken,
+            truncated=(now.truncated | at_limit) & ~now.terminated & ~after.broken,
+            ending=jnp.where(after.broken, 0, now.ending),
+        )
+
+    def _instance(
+        self, state: PyTree, drawn: Scalars, seen: TimeStep, time: Array, broken: Array
+    ) -> Instance:
+        obs = cast(seen.obs, self.obs_spec)
+        broken |= ~all_finite((obs, seen.reward))
+        obs = select(broken, zeros_like(obs), obs)
+        state = cast(state, self._state_spec)
+        return Instance(state, drawn, obs, seen.action_mask, seen.active, time, broken)
+
+    def _checked_reset(self, key: Array, params: Scalars) -> tuple[PyTree, TimeStep]:
+        return self._checked(parameters.replace(self.env, params).reset(key), "reset")
+
+    def _checked_step(
+        self, key: Array, state: PyTree, action: Array, params: Scalars
+    ) -> tuple[PyTree, TimeStep]:
+        env = parameters.replace(self.env, params)
+        return self._checked(env.step(key, state, action if self._agents else action[0]), "step")
+
+    def _checked(self, result: Any, method: str) -> tuple[PyTree, TimeStep]:
+        num_choices = self.actions.num_outputs if isinstance(self.actions, Choices) else None
+        return checked(result, method, self._agents, num_choices)
+
+    def _specs(self, params: Scalars) -> tuple[PyTree, PyTree]:
+        """The shapes and dtypes of state and observation, on which `reset` and `step` agree."""
+        key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+        action = jax.ShapeDtypeStruct((self.num_agents, *self.actions.shape), self.actions.dtype)
+        jax.eval_shape(self.bounds, params)
+        first_state, first = self._reset.eval_shape(key, params)
+        strict = not self.is_suite
+
+        # A state may start as the number 0 and become a float, and so change another in turn.
+        spec, settled = common_spec("state", first_state, first_state, "reset", strict), None
+        while spec != settled:
+            state, later = self._step.eval_shape(key, spec, action, params)
+            spec, settled = common_spec("state", first_state, state, "step", strict), spec
+            spec = common_spec("state", settled, spec, "step", strict=False)
+        common_spec("TimeStep.action_mask", first.action_mask, later.action_mask, "step", strict)
+        return spec, common_spec("TimeStep.obs", first.obs, later.obs, "step", strict)
+
+    def _traceable_parameters(self) -> Scalars:
+        """The numeric parameters, but for those that the environment needs as real numbers."""
+        numeric = parameters.numeric_parameters(self.env)
+        candidates = {k: jnp.asarray(v, jnp.result_type(v)) for k, v in numeric.items()}
+
+        def traces(params: Scalars) -> bool:
+            try:
+                self._specs(params)
+            except _NEEDS_A_CONCRETE_VALUE:
+                return False
+            return True
+
+        if traces(candidates):
+            return candidates
+        self._specs({})  # an error here is the environment's own, and the user should see it
+        return {name: value for name, value in candidates.items() if traces({name: value})}

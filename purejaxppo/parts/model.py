@@ -1,0 +1,119 @@
+"""`Model`: the structure of an actor and its critic, without any numbers."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from purejaxppo.maths.statistics import Moments
+from purejaxppo.parts.actions import Actions, Controls
+from purejaxppo.parts.layers import Dense
+from purejaxppo.parts.networks import Memory, Network, Torso
+from purejaxppo.parts.observations import View
+from purejaxppo.settings.config import Config
+from purejaxppo.types import Array, PyTree, Scalars
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Agent:
+    """Users' own Flax linen modules. Either may be left to the default.
+
+    Each is written for one observation, which it gets as standardised floats. The actor returns
+    the parameters of the action distribution, and the critic one number. A recurrent module
+    follows Flax's cells: it has `initialize_carry(key, input_shape)`, and maps `(carry, obs)` to
+    `(carry, output)`.
+    """
+
+    actor: nn.Module | None = None
+    critic: nn.Module | None = None
+
+    def __post_init__(self) -> None:
+        for role, module in (("actor", self.actor), ("critic", self.critic)):
+            if not isinstance(module, nn.Module | None):
+                raise ValueError(f"Agent's {role} must be a Flax linen module, not {module!r}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    actor: Network
+    critic: Network  # only a head, if `shared`
+    actor_view: View
+    critic_view: View
+    actions: Actions
+    shared: bool
+
+    @classmethod
+    def build(
+        cls, cfg: Config, agent: Agent, obs_spec: PyTree, obs_space: Any, actions: Actions
+    ) -> Self:
+        if isinstance(actions, Controls):
+            actions = dataclasses.replace(
+                actions, family=cfg.action_dist, state_dependent_std=cfg.state_dependent_std
+            )
+        whole = View.of(obs_spec, obs_space, convolved=cfg.torso == "cnn")
+        actor_view = whole.only("actor_obs", cfg.actor_obs)
+        critic_keys = cfg.critic_obs or (cfg.actor_obs if cfg.share_torso else None)
+
+        def network(module: nn.Module | None, hidden: Sequence[int], head: Dense) -> Network:
+            if module is not None:
+                return Network.from_module(module)
+            torso = Torso(tuple(hidden), cfg.activation, cfg.layer_norm, cfg.torso == "cnn")
+            memory = Memory(cfg.rnn, cfg.rnn_size, cfg.rnn_layers) if cfg.rnn else None
+            return Network(torso, memory, head)
+
+        # A small last layer starts the policy near uniform, whatever the observations.
+        actor = network(agent.actor, cfg.hidden, Dense(actions.num_outputs, gain=0.01))
+        critic_hidden = cfg.hidden if cfg.critic_hidden is None else cfg.critic_hidden
+        critic = network(agent.critic, critic_hidden, Dense(1, gain=1.0))
+        if cfg.share_torso:
+            critic = Network(head=critic.head)
+        critic_view = whole.only("critic_obs", critic_keys)
+        return cls(actor, critic, actor_view, critic_view, actions, cfg.share_torso)
+
+    @property
+    def recurrent(self) -> bool:
+        return self.actor.memory is not None or self.critic.memory is not None
+
+    @property
+    def has_std(self) -> bool:
+        return isinstance(self.actions, Controls) and self.actions.has_std
+
+    def body(self, role: str) -> tuple[str, Network, View]:
+        """Whose torso and memory give the features of `role`, that network, and what it sees."""
+        if role == "actor" or self.shared:
+            return "actor", self.actor, self.actor_view
+        return "critic", self.critic, self.critic_view
+
+    def init(self, key: Array, settings: Scalars) -> PyTree:
+        actor_key, critic_key = jax.random.split(key)
+        actor, features, outputs = self.actor.init(actor_key, self._example("actor"))
+        seen = features if self.shared else self._example("critic")
+        critic, _, value = self.critic.init(critic_key, seen)
+        _check_output("actor", outputs, self.actions.num_outputs)
+        _check_output("critic", value, 1)
+        if isinstance(self.actions, Controls) and self.has_std:
+            above_floor = jnp.maximum(settings["init_std"] - settings.get("min_std", 0.0), 1e-6)
+            actor["log_std"] = jnp.full(self.actions.size, jnp.log(above_floor), jnp.float32)
+        return {"actor": actor, "critic": critic}
+
+    def initial_carry(self) -> dict[str, PyTree]:
+        roles = ("actor", "critic")
+        return {role: self.body(role)[1].initial_carry(self._example(role)) for role in roles}
+
+    def initial_moments(self) -> dict[str, Moments]:
+        return {**self.actor_view.initial_moments(), **self.critic_view.initial_moments()}
+
+    def _example(self, role: str) -> PyTree:
+        view = self.body(role)[2]
+        return view.inputs(view.example(), {}, None)
+
+
+def _check_output(role: str, output: Any, size: int) -> None:
+    if not isinstance(output, jax.Array) or output.size != size:
+        found = f"shape {output.shape}" if isinstance(output, jax.Array) else type(output).__name__
+        raise ValueError(
+            f"The {role} must return an array of {size} numbers for one observation, not {found}."
+        )

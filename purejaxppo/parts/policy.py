@@ -1,0 +1,140 @@
+"""`Policy`: a model with its numbers. It is a pytree, and the loop acts through it too."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxppo.maths.statistics import Moments
+from purejaxppo.maths.trees import add_axis, take
+from purejaxppo.parts.actions import Choices
+from purejaxppo.parts.model import Model
+from purejaxppo.settings.params import Params
+from purejaxppo.types import Array, Outputs, PyTree, Scalars, Steps
+
+Carry = dict[str, PyTree]  # the actor's memory and the critic's
+
+
+class Origin(NamedTuple):
+    """The environment that a policy was trained in, so that `evaluate` can build it again."""
+
+    name: str
+    env_params: Params
+    max_episode_steps: int | None
+    action_repeat: int
+
+
+class Policy(struct.PyTreeNode):
+    params: PyTree
+    obs_moments: dict[str, Moments]  # empty without `normalize_obs`
+    value_moments: Moments | None
+    reward_moments: Moments | None  # they set the critic's units, so further training needs them
+    obs_clip: Array | None
+    min_std: Array | None
+    bounds: tuple[Array, Array] | None
+    env_params: Scalars  # the traced ones; the others are in `origin`
+    model: Model = struct.field(pytree_node=False)
+    origin: Origin = struct.field(pytree_node=False)
+
+    # One agent's raw observation at a time
+
+    def initial_carry(self) -> Carry:
+        """The memory at an episode's start: `carry=None` with a fixed structure."""
+        return self.model.initial_carry()
+
+    def act(
+        self,
+        obs: Any,
+        *,
+        carry: Carry | None = None,
+        key: Array | None = None,
+        action_mask: Any = None,
+    ) -> tuple[Array, Carry]:
+        """An action that is ready for the environment: sampled with a key, else the mode."""
+        dist, carry = self._one("actor", obs, carry, action_mask)
+        return self.for_env(dist, dist.mode() if key is None else dist.sample(key)), carry
+
+    def value(self, obs: Any, *, carry: Carry | None = None) -> tuple[Array, Carry]:
+        """In the environment's reward units, unless `normalize_reward` or `reward_scale` is set."""
+        return self._one("critic", obs, carry, None)
+
+    def distribution(
+        self, obs: Any, *, carry: Carry | None = None, action_mask: Any = None
+    ) -> tuple[Any, Carry]:
+        """A distrax distribution: for a Box, on the unit scale and before any squash."""
+        dist, carry = self._one("actor", obs, carry, action_mask)
+        return dist.to_distrax(), carry
+
+    def _one(self, role: str, obs: Any, carry: Carry | None, mask: Any) -> tuple[Any, Carry]:
+        obs = self.model.body(role)[2].checked(obs)
+        if mask is not None:
+            mask, actions = jnp.asarray(mask) != 0, self.model.actions
+            if not isinstance(actions, Choices):
+                raise ValueError("action_mask has no meaning for a Box of actions.")
+            if mask.shape != (actions.num_outputs,):
+                raise ValueError(
+                    f"action_mask has shape {mask.shape}; it must be {(actions.num_outputs,)}."
+                )
+        carry = self.initial_carry() if carry is None else carry
+        result, own = _for_one(self, role, obs, carry[role], mask)
+        return result, {**carry, role: own}
+
+    # Sequences [L, B], for the loop
+
+    def dists(
+        self, obs: PyTree, carry: PyTree, start: Array, action_mask: Array | None
+    ) -> tuple[Any, PyTree]:
+        """The action distributions, and the actor's carry after each step."""
+        features, carries = self._features("actor", obs, carry, start)
+        return self._dist(features, action_mask), carries
+
+    def values(self, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
+        """The values, and the critic's carry after each step."""
+        features, carries = self._features("critic", obs, carry, start)
+        output = self._critic_output(features)
+        if self.value_moments is not None:
+            output = self.value_moments.mean + self.value_moments.scale * output
+        return output, carries
+
+    def outputs(self, steps: Steps) -> Outputs:
+        """Both networks, replayed from the stored carry. Values stay in the critic's units."""
+        features, _ = self._features("actor", steps.obs, steps.carry["actor"], steps.start)
+        dist = self._dist(features, steps.action_mask)
+        if not self.model.shared:
+            features, _ = self._features("critic", steps.obs, steps.carry["critic"], steps.start)
+        return Outputs(dist, self._critic_output(features))
+
+    def for_env(self, dist: Any, sample: Array) -> Array:
+        if isinstance(self.model.actions, Choices):
+            return self.model.actions.for_env(sample)
+        assert self.bounds is not None
+        return self.model.actions.for_env(dist.unit(sample), *self.bounds)
+
+    def _features(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, Any]:
+        owner, network, view = self.model.body(role)
+        inputs = view.inputs(obs, self.obs_moments, self.obs_clip)
+        return network.features(self.params[owner], inputs, carry, start)
+
+    def _dist(self, features: Array, action_mask: Array | None) -> Any:
+        params = self.params["actor"]
+        outputs = self.model.actor.outputs(params, features)
+        if isinstance(self.model.actions, Choices):
+            return self.model.actions.distribution(outputs, action_mask)
+        return self.model.actions.distribution(outputs, params.get("log_std"), self.min_std)
+
+    def _critic_output(self, features: Array) -> Array:
+        return self.model.critic.outputs(self.params["critic"], features)[..., 0]
+
+    def __repr__(self) -> str:
+        count = sum(jnp.size(x) for x in jax.tree.leaves(self.params))
+        return f"Policy(env={self.origin.name!r}, parameters={count:,})"
+
+
+@jax.jit(static_argnames="role")
+def _for_one(policy: Policy, role: str, obs: PyTree, carry: PyTree, mask: Array | None) -> PyTree:
+    """One observation as a sequence of one step in a batch of one."""
+    obs, mask, start = add_axis(add_axis((obs, mask, jnp.array(False))))
+    if role == "actor":
+        return take(policy.dists(obs, add_axis(carry), start, mask), (0, 0))
+    return take(policy.values(obs, add_axis(carry), start), (0, 0))
