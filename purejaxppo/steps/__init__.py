@@ -1,0 +1,1 @@
+"""The stages of one update: rollout, targets, update rules, and evaluation."""

@@ -1,0 +1,142 @@
+"""Score a policy. Each instance plays exactly one episode, so short ones are not favoured."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from purejaxppo.maths.trees import unfold
+from purejaxppo.parts.envs.registry import as_env, full_name, make_env, name_of
+from purejaxppo.parts.envs.task import Task
+from purejaxppo.parts.policy import Origin, Policy
+from purejaxppo.settings.params import Params
+from purejaxppo.settings.rules import COUNT, FLAG, PARAMS, optional
+from purejaxppo.steps.rollout import decide, initial_carry
+from purejaxppo.types import Array, Evaluation, Scalars
+
+DEFAULT_MAX_STEPS = 10_000
+
+
+def evaluate(
+    policy: Policy,
+    env: Any,
+    key: Array,
+    *,
+    num_episodes: int = 128,
+    deterministic: bool = True,
+    max_steps: int | None = None,
+    env_params: Mapping[str, Any] | None = None,
+) -> Evaluation:
+    """Play `num_episodes` episodes in `env`, an object or a name. It works under jit and vmap.
+
+    The training environment's name takes the training parameters, with `env_params` on top. An
+    episode that reaches `max_steps` is stopped, and flagged in `.cut`. The default is 10,000, or
+    the environment's own limit if that is longer.
+    """
+    given = dict(env_params or {})
+    traced = {k: v for k, v in given.items() if _is_traced(v)}
+    concrete = PARAMS.apply("env_params", {k: v for k, v in given.items() if k not in traced})
+    origin = policy.origin
+
+    if isinstance(env, str) and full_name(env) == origin.name:
+        task = _named_task(origin._replace(env_params=Params({**origin.env_params, **concrete})))
+        params = task.inherited(_named_task(origin), policy.env_params, fixed=concrete)
+    elif isinstance(env, str):
+        task = _named_task(Origin(env, concrete, None, origin.action_repeat))
+        params = task.params
+    else:
+        env = as_env(env, concrete)
+        limit = origin.max_episode_steps if name_of(env) == origin.name else None
+        task = Task(env, max_episode_steps=limit, action_repeat=origin.action_repeat)
+        params = task.params
+
+    check_fit(policy, task)
+    return play(
+        policy,
+        {**params, **task.checked_parameters(traced)},
+        own_key(key),
+        task=task,
+        num_episodes=COUNT.apply("num_episodes", num_episodes),
+        deterministic=FLAG.apply("deterministic", deterministic),
+        max_steps=optional(COUNT).apply("max_steps", max_steps),
+    )
+
+
+@jax.jit(static_argnames=("task", "num_episodes", "deterministic", "max_steps"))
+def play(
+    policy: Policy,
+    params: Scalars,
+    key: Array,
+    *,
+    task: Task,
+    num_episodes: int,
+    deterministic: bool = True,
+    max_steps: int | None = None,
+) -> Evaluation:
+    policy, params = jax.lax.stop_gradient((policy, params))
+    limit = task.limit(params)
+    stop_at = max_steps or jnp.maximum(DEFAULT_MAX_STEPS, 0 if limit is None else limit)
+
+    def step(loop: tuple) -> tuple:
+        key, running, result, current, carry = loop
+        key, action_key, step_key = jax.random.split(key, 3)
+        dist, carry, _ = decide(policy, current, carry)
+        action = policy.for_env(dist, dist.mode() if deterministic else dist.sample(action_key))
+        current, now = jax.vmap(task.step, (0, 0, 0, None))(
+            jax.random.split(step_key, num_episodes), current, unfold(action, num_episodes), params
+        )
+        ended = now.terminated | now.truncated
+        cut = current.broken | ((current.time >= stop_at) & ~ended)
+        result = Evaluation(
+            returns=result.returns + jnp.where(running, now.reward.mean(axis=1), 0.0),
+            lengths=jnp.where(running, current.time, result.lengths),
+            cut=result.cut | (running & cut),
+        )
+        return key, running & ~ended & ~cut, result, current, carry
+
+    key, reset_key = jax.random.split(key)
+    current = jax.vmap(task.reset, (0, None))(jax.random.split(reset_key, num_episodes), params)
+    carry = initial_carry(policy, num_episodes * task.num_agents)["actor"]
+    loop = (key, jnp.ones(num_episodes, bool), no_evaluation((num_episodes,)), current, carry)
+    return jax.lax.while_loop(lambda loop: loop[1].any(), step, loop)[2]
+
+
+def no_evaluation(shape: tuple[int, ...]) -> Evaluation:
+    return Evaluation(*(jnp.zeros(shape, dtype) for dtype in (jnp.float32, jnp.int32, bool)))
+
+
+def own_key(key: Array) -> Array:
+    """A typed key of one known kind, from a typed or legacy key of any kind."""
+    if not hasattr(key, "dtype") or key.shape != (() if key.dtype != jnp.uint32 else (2,)):
+        raise ValueError(
+            f"Expected one key, such as jax.random.key(0), not {key!r}. For many, use jax.vmap."
+        )
+    data = key if key.dtype == jnp.uint32 else jax.random.key_data(key)
+    return jax.random.wrap_key_data(data[-2:], impl="threefry2x32")
+
+
+def check_fit(policy: Policy, task: Task) -> None:
+    """Refuse an environment whose observations or actions are not the policy's."""
+    ours, theirs = policy.model.actions, task.actions
+    if (ours.shape, getattr(ours, "sizes", None)) != (theirs.shape, getattr(theirs, "sizes", None)):
+        raise ValueError(f"The policy does not fit the action space {task.env.action_space}.")
+    one_agent = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), task.obs_spec)
+    try:
+        jax.eval_shape(policy.model.actor_view.checked, one_agent)
+    except ValueError:
+        wanted = jax.tree.map(jnp.shape, policy.model.actor_view.example())
+        found = jax.tree.map(jnp.shape, one_agent)
+        raise ValueError(f"The policy needs observations of shape {wanted}, not {found}.") from None
+
+
+@functools.lru_cache(maxsize=16)
+def _named_task(origin: Origin) -> Task:
+    """Kept, so that a second evaluation by name compiles nothing."""
+    env = make_env(origin.name, **origin.env_params)
+    return Task(env, max_episode_steps=origin.max_episode_steps, action_repeat=origin.action_repeat)
+
+
+def _is_traced(value: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))

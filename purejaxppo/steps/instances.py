@@ -1,0 +1,107 @@
+"""Many instances of a task: resets, staggered starts and episode statistics, written once."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxppo.maths.trees import select, take
+from purejaxppo.parts.envs.task import Instance, Task
+from purejaxppo.types import Array, Report, Scalars, TimeStep
+
+_SMALLEST_POOL = 32
+_NEVER = 2**31 - 1
+
+
+class Instances(struct.PyTreeNode):
+    """Every field is [N, ...]."""
+
+    current: Instance
+    episode_return: Array
+    deadline: Array | None  # where `stagger_starts` cuts the first episode
+
+
+class Starts(struct.PyTreeNode):
+    """Fresh first states, for one rollout.
+
+    Under `vmap` a reset cannot hide behind an `if`, so the obvious code resets every instance at
+    every step and throws nearly all away. Here the k-th episode to begin in a rollout takes
+    `reset(fold_in(key, k))`, and `pool` merely caches a stretch of those. None is used twice.
+    """
+
+    key: Array
+    pool: Instance
+    end: Array  # the k after the pool's last
+    used: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class VectorEnv:
+    task: Task
+    num_envs: int
+    stagger: bool
+
+    @property
+    def pool_size(self) -> int:
+        return max(self.num_envs, _SMALLEST_POOL)
+
+    def reset(self, key: Array, params: Scalars) -> Instances:
+        deadline = None
+        if self.stagger:
+            share = jnp.arange(1, self.num_envs + 1) / self.num_envs
+            deadline = jnp.ceil(share * self.task.limit(params)).astype(jnp.int32)  # type: ignore[operator]
+        current = self._resets(key, jnp.arange(self.num_envs), params)
+        return Instances(current, jnp.zeros(self.num_envs, jnp.float32), deadline)
+
+    def empty_starts(self, key: Array, instances: Instances) -> Starts:
+        shaped = take(instances.current, jnp.zeros(self.pool_size, jnp.int32))
+        return Starts(key, shaped, end=jnp.int32(0), used=jnp.int32(0))
+
+    def step(
+        self, keys: Array, instances: Instances, starts: Starts, actions: Array, params: Scalars
+    ) -> tuple[Instances, Starts, TimeStep, Report]:
+        """One step each. The `TimeStep` is from before any reset; the `Report` is per instance."""
+        step = jax.vmap(self.task.step, (0, 0, 0, None))
+        last, now = step(keys, instances.current, actions, params)
+        ended = done = now.terminated | now.truncated
+        deadline = instances.deadline
+        if deadline is not None:
+            shortened = (last.time >= deadline) & ~ended
+            now = now.replace(
+                truncated=now.truncated | shortened, ending=jnp.where(shortened, 0, now.ending)
+            )
+            done = ended | shortened
+            deadline = jnp.where(done, _NEVER, deadline)
+
+        total = instances.episode_return + now.reward.mean(axis=1)
+        counted = ended & ~last.broken
+        report = Report(
+            episode_return_sum=jnp.where(counted, total, 0.0),
+            episode_length_sum=jnp.where(counted, last.time, 0),
+            episode_count=counted,
+            env_errors=last.broken,
+            info=now.info,
+        )
+
+        starts, fresh = self._next_starts(starts, done, params)
+        current = select(done, jax.vmap(self.task.follow)(last, fresh), last)
+        return Instances(current, jnp.where(done, 0.0, total), deadline), starts, now, report
+
+    def _next_starts(self, starts: Starts, done: Array, params: Scalars) -> tuple[Starts, Instance]:
+        """An unused start for each instance that is done, and anything for the others."""
+        used = starts.used + jnp.cumsum(done, dtype=jnp.int32)
+
+        def refill(_: tuple[Instance, Array]) -> tuple[Instance, Array]:
+            numbers = starts.used + jnp.arange(self.pool_size, dtype=jnp.int32)
+            return self._resets(starts.key, numbers, params), starts.used + self.pool_size
+
+        # This runs once or not at all. Unlike a cond, a loop is still skipped under vmap.
+        pool, end = jax.lax.while_loop(
+            lambda cache: used[-1] > cache[1], refill, (starts.pool, starts.end)
+        )
+        fresh = take(pool, jnp.maximum(used - 1 - (end - self.pool_size), 0))
+        return Starts(starts.key, pool, end, used[-1]), fresh
+
+    def _resets(self, key: Array, numbers: Array, params: Scalars) -> Instance:
+        return jax.vmap(lambda k: self.task.reset(jax.random.fold_in(key, k), params))(numbers)

@@ -1,0 +1,32 @@
+"""Minibatches are [L, B] sequences: whole ones with a memory, and of length 1 without."""
+
+import dataclasses
+
+import jax
+
+from purejaxppo.maths.shuffle import permutations
+from purejaxppo.maths.trees import add_axis, fold, take
+from purejaxppo.types import Array, Batch
+
+
+@dataclasses.dataclass(frozen=True)
+class Minibatches:
+    count: int
+    sequences: bool
+
+    def orders(self, key: Array, epochs: int, batch: Batch) -> Array:
+        """Indices [epochs, count, size]. Every epoch holds each sample once, in a fresh order."""
+        total = batch.mask.shape[1] if self.sequences else batch.mask.size
+        return permutations(key, epochs, total).reshape(epochs, self.count, -1)
+
+    def take(self, batch: Batch, index: Array) -> Batch:
+        """Gathered when needed, which spares a shuffled copy of the rollout."""
+        steps = batch.replace(carry=None)
+        if self.sequences:
+            chosen = take(steps, (slice(None), index))
+            return chosen.replace(carry=take(batch.carry, index))
+        return add_axis(take(fold(steps), index)).replace(carry=batch.carry)
+
+    def __call__(self, key: Array, batch: Batch) -> Batch:
+        """One epoch's minibatches, stacked along a first axis to scan over."""
+        return jax.vmap(lambda index: self.take(batch, index))(self.orders(key, 1, batch)[0])

@@ -1,0 +1,113 @@
+"""Collect experience: the actor steps the environments, and then the critic values it all."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from purejaxppo.maths.statistics import masked_mean
+from purejaxppo.maths.trees import add_axis, fold, take, unfold
+from purejaxppo.parts.envs.task import Instance
+from purejaxppo.parts.policy import Carry, Policy
+from purejaxppo.steps.instances import Instances, VectorEnv
+from purejaxppo.types import Array, PyTree, Report, Rollout, Steps
+
+AnySteps = TypeVar("AnySteps", bound=Steps)
+
+
+def decide(policy: Policy, current: Instance, carry: PyTree) -> tuple[Any, PyTree, dict[str, Any]]:
+    """The distributions [B] of all instances' agents, the actor's new carry, and what they saw."""
+    start = jnp.broadcast_to((current.time == 0)[:, None], current.active.shape)
+    obs, mask, active, start = fold((current.obs, current.action_mask, current.active, start))
+    dist, carry = take(policy.dists(add_axis(obs), carry, start[None], add_axis(mask)), 0)
+    return dist, carry, {"obs": obs, "action_mask": mask, "active": active, "start": start}
+
+
+def initial_carry(policy: Policy, rows: int) -> Carry:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (rows, *x.shape)), policy.initial_carry())
+
+
+def collect(
+    key: Array, policy: Policy, envs: VectorEnv, instances: Instances, carry: Carry, num_steps: int
+) -> tuple[Instances, Carry, Rollout]:
+    # Experience is data. That also lets users differentiate an update, loops and all.
+    policy, instances, carry = jax.lax.stop_gradient((policy, instances, carry))
+    action_key, step_key, reset_key = jax.random.split(key, 3)
+
+    def step(loop: tuple, randomness: tuple[Array, Array]) -> tuple[tuple, tuple]:
+        (instances, starts, carry), (noise, keys) = loop, randomness
+        dist, carry, seen = decide(policy, instances.current, carry)
+        action = dist.draw(noise)
+        actions = unfold(policy.for_env(dist, action), envs.num_envs)
+        instances, starts, now, report = envs.step(
+            keys, instances, starts, actions, policy.env_params
+        )
+        return (instances, starts, carry), (seen, dist, action, now, report)
+
+    # Drawn in one go: at each step, the generator would cost more than a small environment.
+    like = jax.eval_shape(decide, policy, instances.current, carry["actor"])[0]
+    noise = like.noise(action_key, (num_steps,))
+    keys = jax.random.split(step_key, (num_steps, envs.num_envs))
+    loop = (instances, envs.empty_starts(reset_key, instances), carry["actor"])
+    (instances, _, actor_carry), (seen, dist, action, now, reports) = jax.lax.scan(
+        step, loop, (noise, keys)
+    )
+
+    def per_agent(x: Array) -> Array:
+        return jnp.repeat(x, envs.task.num_agents, axis=1)
+
+    next_obs, reward = jax.vmap(fold)((now.obs, now.reward))
+    rollout = Rollout(
+        **seen,
+        carry=carry,
+        action=action,
+        log_prob=dist.log_prob(action),
+        dist=dist,
+        reward=reward,
+        next_obs=next_obs,
+        terminated=per_agent(now.terminated),
+        truncated=per_agent(now.truncated),
+        ending=per_agent(now.ending),
+        valid=per_agent(~reports.env_errors),
+        value=jnp.zeros_like(reward),
+        next_value=jnp.zeros_like(reward),
+        report=_summed(reports),
+    )
+    rollout, critic_carry = with_values(policy, rollout)
+    return instances, {"actor": actor_carry, "critic": critic_carry}, rollout
+
+
+def with_values(policy: Policy, steps: AnySteps) -> tuple[AnySteps, PyTree]:
+    """`steps` with `value` and `next_value` from this critic, and the critic's last carry.
+
+    Mostly the next value is the next step's. Only a truncated step and the rollout's last need
+    `next_obs` valued, with that episode's memory. Each round does one such step of every sequence.
+    """
+    policy, steps_seen = jax.lax.stop_gradient((policy, steps))
+    value, carries = policy.values(steps_seen.obs, steps_seen.carry["critic"], steps.start)
+    length, rows = value.shape
+
+    def value_one_each(todo: tuple[Array, Array]) -> tuple[Array, Array]:
+        next_value, pending = todo
+        time = pending.argmax(axis=0)
+        obs, carry = take((steps_seen.next_obs, carries), (time, jnp.arange(rows)))
+        found, _ = policy.values(add_axis(obs), carry, jnp.zeros((1, rows), bool))
+        hit = pending & (jnp.arange(length)[:, None] == time)
+        return jnp.where(hit, found, next_value), pending & ~hit
+
+    pending = steps.truncated.at[-1].set(True) & ~steps.terminated
+    following = jnp.where(steps.terminated, 0.0, jnp.roll(value, -1, axis=0))
+    next_value, _ = jax.lax.while_loop(
+        lambda todo: todo[1].any(), value_one_each, (following, pending)
+    )
+    return steps.replace(value=value, next_value=next_value), take(carries, length - 1)
+
+
+def _summed(reports: Report) -> Report:
+    return Report(
+        episode_return_sum=reports.episode_return_sum.sum(),
+        episode_length_sum=reports.episode_length_sum.sum(dtype=jnp.float32),
+        episode_count=reports.episode_count.sum(dtype=jnp.int32),
+        env_errors=reports.env_errors.sum(dtype=jnp.int32),
+        info={name: masked_mean(x, ~reports.env_errors) for name, x in reports.info.items()},
+    )

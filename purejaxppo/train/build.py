@@ -1,0 +1,68 @@
+"""`make_learner`: from settings and users' own parts to a `Learner`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+from purejaxppo.parts.envs.registry import as_env
+from purejaxppo.parts.envs.task import Randomize, Task
+from purejaxppo.parts.model import Agent, Model
+from purejaxppo.settings.config import Config
+from purejaxppo.settings.mappings import as_config
+from purejaxppo.steps.objective import ExtraLoss
+from purejaxppo.steps.optimizer import MakeOptimizer
+from purejaxppo.steps.ppo import ppo
+from purejaxppo.steps.rule import UpdateRule
+from purejaxppo.steps.trpo import trpo
+from purejaxppo.train.combinations import refuse_meaningless, unused_settings
+from purejaxppo.train.learner import Learner
+
+
+def make_learner(
+    cfg: Config | Mapping[str, Any],
+    *,
+    env: Any = None,
+    randomize: Randomize | None = None,
+    agent: Agent | None = None,
+    optimizer: MakeOptimizer | None = None,
+    extra_loss: ExtraLoss | None = None,
+    update_rule: tuple[Callable, Callable] | None = None,
+) -> Learner:
+    """Training one update at a time, for users who write their own loop.
+
+    Args:
+        cfg: a `Config`, or a dict of settings in our names or PureJaxRL's.
+        env: an environment object (a user's, gymnax's or brax's), in place of `cfg.env`.
+        randomize: `key -> {parameter: value}`, drawn for each instance at each reset.
+        agent: users' own Flax modules for the actor, the critic or both.
+        optimizer: `learning_rate -> optax transformation`, applied after `max_grad_norm`.
+        extra_loss: `(params, minibatch, outputs, key) -> (loss, metrics)`, added to the loss.
+        update_rule: an `(init, update)` pair, in place of PPO or TRPO.
+    """
+    cfg, agent = as_config(cfg), agent or Agent()
+    if env is None and cfg.env is None:
+        raise ValueError("There is no environment: set Config(env=name), or pass env=object.")
+    functions = {"randomize": randomize, "optimizer": optimizer, "extra_loss": extra_loss}
+    for name, part in functions.items():
+        if part is not None and not callable(part):
+            raise ValueError(f"{name} must be a function, not {type(part).__name__}.")
+    if not isinstance(agent, Agent):
+        raise ValueError(f"agent must be an Agent(actor=..., critic=...), not {type(agent)}.")
+
+    task = Task(
+        as_env(cfg.env if env is None else env, cfg.env_params),
+        max_episode_steps=cfg.max_episode_steps,
+        action_repeat=cfg.action_repeat,
+        randomize=randomize,
+    )
+    obs_space = getattr(task.env, "observation_space", None)
+    model = Model.build(cfg, agent, task.obs_spec, obs_space, task.actions)
+    refuse_meaningless(cfg, task, model, agent, optimizer is not None, update_rule is not None)
+    built_in = {"ppo": ppo, "trpo": trpo}[cfg.algorithm]
+    rule = built_in(cfg, optimizer) if update_rule is None else UpdateRule(*update_rule)
+    unused = unused_settings(cfg, model, optimizer is not None)
+    learner = Learner(cfg, task, model, rule, extra_loss, unused)
+    if randomize or agent != Agent():  # so that a mistake in them shows now
+        jax.eval_shape(learner.init, jax.random.key(0))
+    return learner

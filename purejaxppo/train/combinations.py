@@ -1,0 +1,99 @@
+"""Combinations without a meaning, each refused with its reason when the trainer is built."""
+
+from collections.abc import Iterator
+
+from purejaxppo.parts.actions import Controls
+from purejaxppo.parts.envs.task import Task
+from purejaxppo.parts.model import Agent, Model
+from purejaxppo.parts.observations import is_image
+from purejaxppo.settings.config import Config
+
+_KL_CONTROLS = ("target_kl", "adaptive_kl")
+
+
+def refuse_meaningless(
+    cfg: Config, task: Task, model: Model, agent: Agent, own_optimizer: bool, own_rule: bool
+) -> None:
+    reasons = [
+        *_update(cfg, own_optimizer, own_rule),
+        *_networks(cfg, task, model, agent),
+        *_actions(cfg, model),
+        *_environment(cfg, task),
+    ]
+    if reasons:
+        raise ValueError(" ".join(reasons))
+
+
+def _update(cfg: Config, own_optimizer: bool, own_rule: bool) -> Iterator[str]:
+    controls = [name for name in _KL_CONTROLS if getattr(cfg, name) is not None]
+    if cfg.algorithm == "trpo":
+        if cfg.share_torso:
+            yield "TRPO cannot use share_torso: fitting the critic would move the policy unchecked."
+        for name in controls:
+            yield f"{name} steers PPO's steps; TRPO's are bounded by max_kl."
+    if cfg.lr_halve_after is not None and cfg.target_kl is None:
+        yield "lr_halve_after counts the stops of target_kl, which is off."
+    if own_rule:
+        replaced = controls + ["optimizer"] * own_optimizer + ["TRPO"] * (cfg.algorithm == "trpo")
+        for name in replaced:
+            yield f"update_rule replaces the built-in update, so {name} would do nothing."
+
+
+def _networks(cfg: Config, task: Task, model: Model, agent: Agent) -> Iterator[str]:
+    own = [module for module in (agent.actor, agent.critic) if module is not None]
+    if cfg.share_torso:
+        if model.actor_view != model.critic_view:
+            yield "share_torso needs critic_obs and actor_obs to be the same: there is one torso."
+        if cfg.critic_hidden not in (None, cfg.hidden):
+            yield "share_torso leaves the critic no layers for critic_hidden."
+        if own:
+            yield "share_torso cannot reach into the modules of agent=."
+    if cfg.rnn and not model.recurrent:
+        yield "rnn adds memory to the default networks, but agent= replaces both."
+    fields = model.actor_view.fields + model.critic_view.fields
+    if cfg.torso == "cnn" and not any(is_image(field.shape) for field in fields):
+        yield (
+            "torso='cnn' needs an observation of shape (height, width) or (height, width, "
+            f"channels), not {', '.join(sorted({str(field.shape) for field in fields}))}."
+        )
+    sequences = cfg.num_envs * task.num_agents
+    if model.recurrent and sequences % cfg.num_minibatches:
+        yield f"num_minibatches={cfg.num_minibatches} must divide the {sequences} sequences."
+
+
+def _actions(cfg: Config, model: Model) -> Iterator[str]:
+    if not isinstance(model.actions, Controls):
+        if cfg.action_dist != "gaussian":
+            yield f"action_dist={cfg.action_dist!r} needs a Box, but the actions are discrete."
+    elif cfg.action_dist != "gaussian" and not model.actions.bounded:
+        yield f"action_dist={cfg.action_dist!r} needs finite bounds, but the Box is unbounded."
+    if not model.has_std:
+        why = "action_dist='beta'" if cfg.action_dist == "beta" else "a discrete action"
+        for name in ("state_dependent_std", "min_std"):
+            if getattr(cfg, name):
+                yield f"{name} shapes a Gaussian's deviation, which {why} does not have."
+    elif cfg.min_std is not None and cfg.min_std >= cfg.init_std:
+        yield f"min_std={cfg.min_std} must be under init_std={cfg.init_std}."
+
+
+def _environment(cfg: Config, task: Task) -> Iterator[str]:
+    if cfg.explore_coef is not None and not getattr(task.env, "exploration_priors", None):
+        yield "explore_coef needs the environment's exploration_priors, and it has none."
+    if cfg.stagger_starts and task.limit(task.params) is None:
+        yield "stagger_starts needs to know how long an episode is: set max_episode_steps."
+    if cfg.eval_env_params and cfg.eval_every is None:
+        yield "eval_env_params applies to evaluation, which needs eval_every."
+
+
+def unused_settings(cfg: Config, model: Model, own_optimizer: bool) -> dict[str, str]:
+    """The continuous settings that have a value but no effect, each with what turns it on."""
+    unused = {}
+    if cfg.algorithm != "trpo":
+        unused["max_kl"] = unused["cg_damping"] = "algorithm='trpo' in Config"
+    if not cfg.normalize_obs:
+        unused["obs_clip"] = "normalize_obs in Config"
+    if not model.has_std:
+        unused["init_std"] = "a Gaussian policy: a Box, and action_dist in Config"
+    if own_optimizer:
+        unused["adam_eps"] = "the default optimizer"
+    return unused

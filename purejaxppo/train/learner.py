@@ -1,0 +1,182 @@
+"""`Learner`: one update at a time. `step` is the one training loop's whole body."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purejaxppo.maths.statistics import Moments
+from purejaxppo.maths.trees import all_finite, select
+from purejaxppo.parts.envs.registry import name_of
+from purejaxppo.parts.envs.task import Task
+from purejaxppo.parts.model import Model
+from purejaxppo.parts.observations import updated_moments
+from purejaxppo.parts.policy import Origin, Policy
+from purejaxppo.parts.priors import Priors
+from purejaxppo.settings.config import CONTINUOUS, Config
+from purejaxppo.settings.params import Params
+from purejaxppo.steps.evaluation import own_key
+from purejaxppo.steps.instances import VectorEnv
+from purejaxppo.steps.minibatches import Minibatches
+from purejaxppo.steps.objective import ExtraLoss, Objective
+from purejaxppo.steps.pace import anneal
+from purejaxppo.steps.rollout import collect, initial_carry, with_values
+from purejaxppo.steps.rule import Context, UpdateRule
+from purejaxppo.steps.targets import VALUE_DECAY, in_critic_units, make_batch, scale_rewards
+from purejaxppo.train.reporting import as_metrics, completed
+from purejaxppo.train.state import State, checked_overrides, started_from
+from purejaxppo.types import Array, Batch, Metrics, PyTree, Rollout
+
+
+class Learner:
+    """Structure is fixed here. Numbers arrive with the state, and every method is pure."""
+
+    def __init__(
+        self,
+        cfg: Config,
+        task: Task,
+        model: Model,
+        rule: UpdateRule,
+        extra_loss: ExtraLoss | None,
+        unused: Mapping[str, str],
+    ) -> None:
+        self.cfg, self.task = cfg, task
+        self._model, self._rule, self._extra_loss, self._unused = model, rule, extra_loss, unused
+        self._envs = VectorEnv(task, cfg.num_envs, cfg.stagger_starts)
+        self._minibatches = Minibatches(cfg.num_minibatches, sequences=model.recurrent)
+        self._priors = None
+        if cfg.explore_coef is not None:
+            self._priors = Priors(task.env.exploration_priors, model.actions)
+        built_with = {**(task.env.arguments if task.is_suite else {}), **cfg.env_params}
+        self._origin = Origin(
+            name_of(task.env), Params(built_with), cfg.max_episode_steps, cfg.action_repeat
+        )
+
+    def step(self, state: State) -> tuple[State, Metrics]:
+        return self.update(*self.collect(state))
+
+    def collect(self, state: State) -> tuple[State, Rollout]:
+        state, key = _next_key(state)
+        instances, carry, rollout = collect(
+            key, self.policy(state), self._envs, state.instances, state.carry, self.cfg.num_steps
+        )
+        return state.replace(instances=instances, carry=carry), rollout
+
+    def update(self, state: State, rollout: Rollout) -> tuple[State, Metrics]:
+        cfg, settings, policy = self.cfg, state.settings, self.policy(state)
+        state, key = _next_key(state)
+
+        # Estimate advantages.
+        steps, reward_moments, running_returns = scale_rewards(
+            rollout, settings, state.reward_moments, state.running_returns
+        )
+        estimates = make_batch(cfg, settings, policy, steps)
+        value_moments = state.value_moments
+        if value_moments is not None:
+            value_moments = value_moments.update(estimates.target, estimates.mask, VALUE_DECAY)
+        batch = in_critic_units(estimates, state.value_moments, value_moments)
+
+        def reestimate(params: PyTree) -> Batch:
+            now = policy.replace(params=params, value_moments=value_moments)
+            anew = make_batch(cfg, settings, now, with_values(now, steps)[0])
+            return in_critic_units(anew, value_moments, value_moments)
+
+        # Update. The observation moments move only afterwards, so that the first ratio is 1.
+        objective = Objective(cfg, settings, policy, self._priors, self._extra_loss)
+        annealed = anneal(cfg, state.update)
+        context = Context(key, settings, annealed, self._minibatches, reestimate, objective)
+        params, rule_state, figures = self._rule.update(
+            state.params, state.rule_state, batch, context
+        )
+        figures = completed(figures, params, batch, context)
+        learned = {
+            "params": params,
+            "rule_state": rule_state,
+            "obs_moments": updated_moments(state.obs_moments, rollout.obs, batch.mask),
+            "value_moments": value_moments,
+            "reward_moments": reward_moments,
+        }
+
+        # A run that has diverged keeps the last that it learned while finite.
+        losses = [figures[name] for name in ("loss", "policy_loss", "value_loss", "grad_norm")]
+        diverged = state.diverged | ~all_finite((params, losses)) | ~rollout.valid.any()
+        kept = select(diverged, {name: getattr(state, name) for name in learned}, learned)
+        state = state.replace(
+            **kept, update=state.update + 1, running_returns=running_returns, diverged=diverged
+        )
+        return state, as_metrics(rollout.report, estimates, figures, diverged)
+
+    def init(
+        self,
+        key: Array,
+        *,
+        init_policy: Policy | None = None,
+        env_params: Mapping[str, Any] | None = None,
+        **overrides: Any,
+    ) -> State:
+        """A fresh state. Any continuous setting or environment parameter may be a traced value."""
+        cfg, rows = self.cfg, self.cfg.num_envs * self.task.num_agents
+        settings = {
+            name: jnp.float32(getattr(cfg, name))
+            for name in CONTINUOUS
+            if getattr(cfg, name) is not None and name not in self._unused
+        } | checked_overrides(cfg, self._unused, overrides)
+        env_params = self.task.params | self.task.checked_parameters(env_params or {})
+
+        key, model_key, env_key = jax.random.split(own_key(key), 3)
+        state = State(
+            key=jax.random.key_data(key),
+            update=jnp.int32(0),
+            settings=settings,
+            env_params=env_params,
+            instances=self._envs.reset(env_key, env_params),
+            carry={},
+            running_returns=jnp.zeros(rows, jnp.float32) if cfg.normalize_reward else None,
+            params=self._model.init(model_key, settings),
+            rule_state=None,
+            obs_moments=self._model.initial_moments() if cfg.normalize_obs else {},
+            value_moments=Moments.create() if cfg.normalize_value else None,
+            reward_moments=Moments.create() if cfg.normalize_reward else None,
+            diverged=jnp.array(False),
+        )
+        if init_policy is not None:
+            state = started_from(init_policy, state)
+        return state.replace(
+            carry=initial_carry(self.policy(state), rows), rule_state=self._rule.init(state.params)
+        )
+
+    def set(
+        self, state: State, *, env_params: Mapping[str, Any] | None = None, **overrides: Any
+    ) -> State:
+        """The state with other continuous settings or environment parameters."""
+        if "init_std" in overrides:
+            raise ValueError("init_std only shapes the first parameters: give it to init.")
+        return state.replace(
+            settings=state.settings | checked_overrides(self.cfg, self._unused, overrides),
+            env_params=state.env_params | self.task.checked_parameters(env_params or {}),
+        )
+
+    def policy(self, state: State) -> Policy:
+        return Policy(
+            params=state.params,
+            obs_moments=state.obs_moments,
+            value_moments=state.value_moments,
+            reward_moments=state.reward_moments,
+            obs_clip=state.settings.get("obs_clip"),
+            min_std=state.settings.get("min_std"),
+            bounds=self.task.bounds(state.env_params),
+            env_params=state.env_params,
+            model=self._model,
+            origin=self._origin,
+        )
+
+    def timesteps(self, state: State) -> Any:
+        """The steps so far, exact at any size. It runs on the host, not under jit."""
+        return np.asarray(state.update, np.int64) * self.cfg.num_envs * self.cfg.num_steps
+
+
+def _next_key(state: State) -> tuple[State, Array]:
+    kept, key = jax.random.split(own_key(state.key))
+    return state.replace(key=jax.random.key_data(kept)), key
