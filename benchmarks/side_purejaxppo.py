@@ -1,0 +1,32 @@
+"""One workload on purejaxppo."""
+
+from typing import Any
+
+import jax
+import optax
+
+from benchmarks.measure import EVAL_EPISODES, measure, serve
+from purejaxppo import Config, evaluate, make_train
+
+
+def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
+    train = make_train(Config(**settings))
+    out, figures = measure(train, jax.random.split(jax.random.key(0), seeds), repeats)
+
+    def score(policy: Any) -> jax.Array:
+        key = jax.random.key(1)
+        return evaluate(
+            policy, settings["env"], key, num_episodes=EVAL_EPISODES, deterministic=False
+        ).returns
+
+    # Counted from what ran, not from the settings: the episodes' lengths, and Adam's counter.
+    steps = out.metrics.episode_length_sum.sum() + out.state.instances.current.time.sum()
+    return figures | {
+        "env_steps": int(steps),
+        "gradient_steps": int(optax.tree.get(out.state.rule_state, "count").sum()),
+        "final_return": float(jax.vmap(score)(out.policy).mean()),
+    }
+
+
+if __name__ == "__main__":
+    serve(run)
