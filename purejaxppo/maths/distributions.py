@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax.scipy.special import betaln, digamma
 
+from purejaxppo.maths import keys
 from purejaxppo.types import Array
 
 # A logit with probability 0. Minus infinity would make entropy and gradients NaN.
@@ -80,7 +81,7 @@ class Categorical(Distribution):
         return cls(shifted - jnp.log(_sum(jnp.exp(shifted)))[..., None])
 
     def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
-        return jax.random.gumbel(key, leading + self.log_probs.shape, jnp.float32)
+        return keys.draw(jax.random.gumbel, key, leading + self.log_probs.shape)
 
     def draw(self, noise: Array) -> Array:
         return jax.lax.argmax(self.log_probs + noise, noise.ndim - 1, jnp.int32)
@@ -126,7 +127,7 @@ class Gaussian(Distribution):
     log_std: Array  # [..., D]
 
     def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
-        return jax.random.normal(key, leading + self.mean.shape, jnp.float32)
+        return keys.draw(jax.random.normal, key, leading + self.mean.shape)
 
     def draw(self, noise: Array) -> Array:
         return self.mean + self.std() * noise
@@ -185,7 +186,7 @@ class Beta(Distribution):
 
     def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
         # It is sampled by rejection, so only the key can be drawn ahead.
-        return jax.random.split(key, leading) if leading else key
+        return keys.split(key, leading) if leading else key
 
     def draw(self, noise: Array) -> Array:
         sample = jax.random.beta(noise, self.alpha, self.beta, dtype=jnp.float32)

@@ -5,6 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
+from purejaxppo.maths.keys import mix, split
 from purejaxppo.types import Array
 
 _ROUNDS = 6
@@ -25,7 +26,7 @@ def permutations(key: Array, count: int, size: int) -> Array:
 
     rows = 1 << (math.isqrt(size).bit_length() - 1)
     columns = -(-size // rows)
-    round_keys = jax.random.bits(key, (_ROUNDS, count, 1), jnp.uint32)
+    round_keys = jax.random.key_data(split(key, (_ROUNDS, count, 1)))[..., 1]
 
     def scramble(index: Array) -> Array:
         row, column = index % rows, index // rows
@@ -45,7 +46,5 @@ def permutations(key: Array, count: int, size: int) -> Array:
 
 
 def _hash(x: Array) -> Array:
-    """24 well-mixed bits, so that adding a coordinate cannot wrap. The factors are Murmur3's."""
-    x = x * jnp.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 15)) * jnp.uint32(0xC2B2AE35)
-    return (x ^ (x >> 13)) >> 8
+    """24 bits, so that adding a coordinate cannot wrap."""
+    return mix(x) >> 8

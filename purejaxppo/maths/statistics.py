@@ -1,36 +1,62 @@
 """Means over the samples that count, and running moments."""
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from purejaxppo.maths.trees import all_finite, select
-from purejaxppo.types import Array
+from purejaxppo.types import Array, PyTree
 
 # A batch always gets at least this share. Far below it, float32 rounds its effect away.
 _SMALLEST_SHARE = 1e-5
+# Adding more numbers than this one after another loses precision, which a tree of sums keeps.
+_LONGEST_PLAIN_SUM = 2**13
 
 
-def masked_mean(x: Array, mask: Array) -> Array:
-    """Σ m·x / Σ m, and 0 where no sample counts."""
-    return jnp.where(mask, x, 0).sum(dtype=jnp.float32) / jnp.maximum(mask.sum(), 1)
+@jax.custom_jvp
+def sums(arrays: PyTree) -> PyTree:
+    """The sum of each of some float32 arrays of one shape, in a single pass.
+
+    On a CPU `jnp.sum` is three kernels for each array, and this is one for them all.
+    """
+    leaves, tree = jax.tree.flatten(arrays)
+    if not leaves or leaves[0].size > _LONGEST_PLAIN_SUM:
+        return jax.tree.map(jnp.sum, arrays)
+    zeros, axes = [np.float32(0)] * len(leaves), range(leaves[0].ndim)
+    return tree.unflatten(
+        jax.lax.reduce(leaves, zeros, lambda a, b: jax.tree.map(jnp.add, a, b), axes)
+    )
 
 
-def masked_variance(x: Array, mask: Array) -> Array:
-    return masked_mean(jnp.square(x - masked_mean(x, mask)), mask)
+sums.defjvp(lambda primals, tangents: (sums(*primals), jax.tree.map(jnp.sum, *tangents)))
+
+
+def masked_mean(x: PyTree, mask: Array) -> PyTree:
+    """Σ m·x / Σ m for each array of `x`, and 0 where no sample counts."""
+    kept = jax.tree.map(lambda x: jnp.where(mask, x, 0).astype(jnp.float32), x)
+    share = 1 / jnp.maximum(mask.sum(dtype=jnp.float32), 1)
+    return jax.tree.map(lambda total: total * share, sums(kept))
+
+
+def masked_moments(x: PyTree, mask: Array) -> tuple[PyTree, PyTree]:
+    """The mean and the variance."""
+    mean = masked_mean(x, mask)
+    return mean, masked_mean(jax.tree.map(lambda x, m: jnp.square(x - m), x, mean), mask)
 
 
 def standardize(x: Array, mask: Array) -> Array:
     """Mean 0 and deviation 1. A lone sample is left as it is: centring would erase it."""
     if x.size == 1:
         return x
-    return (x - masked_mean(x, mask)) / (jnp.sqrt(masked_variance(x, mask)) + 1e-8)
+    mean, variance = masked_moments(x, mask)
+    return (x - mean) / (jnp.sqrt(variance) + 1e-8)
 
 
 def explained_variance(value: Array, target: Array, mask: Array) -> Array:
     """1 - Var(target - value) / Var(target), and 0 where the target does not vary."""
-    total = masked_variance(target, mask)
-    unexplained = masked_variance(target - value, mask) / jnp.where(total > 0, total, 1.0)
-    return jnp.where(total > 0, 1 - unexplained, 0.0)
+    _, (total, unexplained) = masked_moments((target, target - value), mask)
+    return jnp.where(total > 0, 1 - unexplained / jnp.where(total > 0, total, 1.0), 0.0)
 
 
 class Moments(struct.PyTreeNode):

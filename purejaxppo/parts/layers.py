@@ -1,8 +1,7 @@
-"""Flax's dense and convolutional layers, with the same parameters and values, but faster."""
+"""Flax's dense and convolutional layers, with the same parameters and values, but faster.
 
-import math
-from collections.abc import Callable
-from typing import Any
+They start as zeros: `Model.init` fills all of a model's kernels at once.
+"""
 
 import flax.linen as nn
 import jax
@@ -10,29 +9,7 @@ import jax.numpy as jnp
 
 from purejaxppo.types import Array
 
-_ORTHOGONAL_STEPS = 40  # each multiplies a small singular value by 1.5
-
-
-def orthogonal(gain: float = 1.0) -> Callable[..., Array]:
-    """`nn.initializers.orthogonal`'s distribution, by Newton-Schulz iteration and not by QR.
-
-    Under vmap, jaxlib 0.10's QR waits for other threads of the pool that it runs in. Two of them
-    at once, such as the actor's and the critic's, deadlock a machine with two cores.
-    """
-
-    def init(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
-        rows, columns = math.prod(shape[:-1]), shape[-1]
-        x = jax.random.normal(key, (max(rows, columns), min(rows, columns)), dtype)
-        x /= math.sqrt(rows) + math.sqrt(columns) + 4  # above the largest singular value
-
-        def step(_: Array, x: Array) -> Array:
-            with jax.default_matmul_precision("highest"):
-                return 1.5 * x - 0.5 * x @ (x.T @ x)
-
-        x = jax.lax.fori_loop(0, _ORTHOGONAL_STEPS, step, x)
-        return gain * (x if rows >= columns else x.T).reshape(shape)
-
-    return init
+_NARROW = 4
 
 
 @jax.custom_jvp
@@ -44,21 +21,25 @@ def affine(x: Array, kernel: Array, bias: Array) -> Array:
 @affine.defjvp
 def _affine_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (x, kernel, _), (dx, dkernel, dbias) = primals, tangents
-    # As a matmul, the bias's gradient avoids XLA's reduction over rows, which is slow on a CPU.
-    ones = jnp.ones((x.shape[0], 1), x.dtype)
-    return affine(*primals), dx @ kernel + x @ dkernel + ones @ dbias[None]
+    # The bias's gradient is a matmul, as XLA's reduction over rows is slow on a CPU. The ones seem
+    # to depend on x so that vmap batches them: otherwise it transposes the whole cotangent.
+    ones = jnp.full((len(x), 1), 1 + 0 * jnp.isnan(x[0, 0]), x.dtype)
+    if kernel.shape[1] <= _NARROW:  # a head's gradient is several times faster column by column
+        by_kernel = jnp.stack([x @ column for column in dkernel.T], axis=1)
+    else:
+        by_kernel = x @ dkernel
+    return affine(*primals), dx @ kernel + by_kernel + ones @ dbias[None]
 
 
 class Dense(nn.Module):
-    """`nn.Dense` on [rows, inputs], initialised orthogonally."""
+    """`nn.Dense` on [rows, inputs]."""
 
     features: int
-    gain: float
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape = (x.shape[-1], self.features)
-        kernel = self.param("kernel", orthogonal(self.gain), shape, jnp.float32)
+        kernel = self.param("kernel", nn.initializers.zeros, shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32)
         return affine(x, kernel, bias)
 
@@ -72,12 +53,11 @@ class Conv(nn.Module):
     features: int
     window: tuple[int, int]
     stride: int
-    gain: float
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape = (*self.window, x.shape[-1], self.features)
-        kernel = self.param("kernel", orthogonal(self.gain), shape, jnp.float32)
+        kernel = self.param("kernel", nn.initializers.zeros, shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32)
 
         def offsets(axis: int, size: int, x: Array) -> list[Array]:

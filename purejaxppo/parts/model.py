@@ -1,13 +1,17 @@
 """`Model`: the structure of an actor and its critic, without any numbers."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 
+from purejaxppo.maths.keys import streams
+from purejaxppo.maths.orthogonal import orthogonal_matrices
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.parts.actions import Actions, Controls
 from purejaxppo.parts.layers import Dense
@@ -15,6 +19,10 @@ from purejaxppo.parts.networks import Memory, Network, Torso
 from purejaxppo.parts.observations import View
 from purejaxppo.settings.config import Config
 from purejaxppo.types import Array, PyTree, Scalars
+
+_GAINS = {"torso": math.sqrt(2), "memory": 1.0}
+# A small last layer starts the policy near uniform, whatever the observations.
+_HEAD_GAINS = {"actor": 0.01, "critic": 1.0}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,10 +72,9 @@ class Model:
             memory = Memory(cfg.rnn, cfg.rnn_size, cfg.rnn_layers) if cfg.rnn else None
             return Network(torso, memory, head)
 
-        # A small last layer starts the policy near uniform, whatever the observations.
-        actor = network(agent.actor, cfg.hidden, Dense(actions.num_outputs, gain=0.01))
+        actor = network(agent.actor, cfg.hidden, Dense(actions.num_outputs))
         critic_hidden = cfg.hidden if cfg.critic_hidden is None else cfg.critic_hidden
-        critic = network(agent.critic, critic_hidden, Dense(1, gain=1.0))
+        critic = network(agent.critic, critic_hidden, Dense(1))
         if cfg.share_torso:
             critic = Network(head=critic.head)
         critic_view = whole.only("critic_obs", critic_keys)
@@ -88,7 +95,7 @@ class Model:
         return "critic", self.critic, self.critic_view
 
     def init(self, key: Array, settings: Scalars) -> PyTree:
-        actor_key, critic_key = jax.random.split(key)
+        actor_key, critic_key, kernel_key = streams(key, 3)
         actor, features, outputs = self.actor.init(actor_key, self._example("actor"))
         seen = features if self.shared else self._example("critic")
         critic, _, value = self.critic.init(critic_key, seen)
@@ -97,7 +104,17 @@ class Model:
         if isinstance(self.actions, Controls) and self.has_std:
             above_floor = jnp.maximum(settings["init_std"] - settings.get("min_std", 0.0), 1e-6)
             actor["log_std"] = jnp.full(self.actions.size, jnp.log(above_floor), jnp.float32)
-        return {"actor": actor, "critic": critic}
+        return self._with_orthogonal_kernels(kernel_key, {"actor": actor, "critic": critic})
+
+    def _with_orthogonal_kernels(self, key: Array, params: PyTree) -> PyTree:
+        flat = traverse_util.flatten_dict(params, keep_empty_nodes=True)
+        ours = [role for role in params if not getattr(self, role).per_sample]
+        paths = sorted(path for path in flat if path[0] in ours and path[-1] == "kernel")
+        shapes = [(math.prod(flat[path].shape[:-1]), flat[path].shape[-1]) for path in paths]
+        for path, matrix in zip(paths, orthogonal_matrices(key, shapes), strict=True):
+            gain = _HEAD_GAINS[path[0]] if path[1] == "head" else _GAINS[path[1]]
+            flat[path] = gain * matrix.reshape(flat[path].shape)
+        return traverse_util.unflatten_dict(flat)
 
     def initial_carry(self) -> dict[str, PyTree]:
         roles = ("actor", "critic")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from typing import Any, Self
 
 import flax.linen as nn
@@ -11,11 +10,10 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
 from purejaxppo.maths.trees import add_axis, fold, select, unfold, zeros_like
-from purejaxppo.parts.layers import Conv, Dense, orthogonal
+from purejaxppo.parts.layers import Conv, Dense
 from purejaxppo.parts.observations import is_image
 from purejaxppo.types import Array, PyTree
 
-_GAIN = math.sqrt(2)
 # Features, window and stride: MinAtar's network for grids, and DQN's for images that can take it.
 _GRID_LAYERS = ((16, 3, 1),)
 _IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -38,7 +36,7 @@ class Torso(nn.Module):
         ]
         x = jnp.concatenate([part.reshape(len(part), -1) for part in parts], axis=-1)
         for width in self.hidden:
-            x = self._activated(Dense(width, _GAIN)(x))
+            x = self._activated(Dense(width)(x))
         return x
 
     def _convolved(self, x: Array) -> Array:
@@ -46,7 +44,7 @@ class Torso(nn.Module):
         layers = _IMAGE_LAYERS if min(x.shape[1:3]) >= _SMALLEST_IMAGE else _GRID_LAYERS
         for features, size, stride in layers:
             window = (min(size, x.shape[1]), min(size, x.shape[2]))
-            x = self._activated(Conv(features, window, stride, _GAIN)(x))
+            x = self._activated(Conv(features, window, stride)(x))
         return x
 
     def _activated(self, x: Array) -> Array:
@@ -67,9 +65,9 @@ class Memory(nn.Module):
     @nn.compact
     def __call__(self, carry: PyTree, x: Array) -> tuple[PyTree, Array]:
         cell = nn.GRUCell if self.kind == "gru" else nn.OptimizedLSTMCell
-        states = []
+        states, unset = [], nn.initializers.zeros
         for state in carry:
-            state, x = cell(self.size, recurrent_kernel_init=orthogonal())(state, x)
+            state, x = cell(self.size, kernel_init=unset, recurrent_kernel_init=unset)(state, x)
             states.append(state)
         return tuple(states), x
 
@@ -97,14 +95,16 @@ class Network:
         return zeros_like(jax.eval_shape(lambda: make(jax.random.key(0))))
 
     def init(self, key: Array, inputs: PyTree) -> tuple[PyTree, Array, Array]:
-        """Parameters, and the features and output, for one sample's `inputs`."""
-        params = {}
-        carry = self.initial_carry(inputs)
+        """Parameters, and the features and output, for one sample's `inputs`.
 
-        def run(name: str, key: Array, *args: PyTree) -> PyTree:
+        The kernels of our own modules are left for `Model.init` to fill.
+        """
+        params = {}
+
+        def run(name: str, *args: PyTree) -> PyTree:
             init = getattr(self, name).init_with_output
             if self.per_sample:
-                # One run at a time, as a user's initialiser may be a QR: see `orthogonal`.
+                # One run at a time: a user's initialiser may be a QR, which deadlocks under vmap.
                 result, variables = sequential_vmap(init)(key, *args)
             else:
                 result, variables = init(key, *add_axis(args))
@@ -113,10 +113,9 @@ class Network:
             params[name] = variables.get("params", {})
             return result if self.per_sample else jax.tree.map(lambda x: x[0], result)
 
-        keys = jax.random.split(key, 3)
-        x = run("torso", keys[0], inputs) if self.torso else inputs
-        x = run("memory", keys[1], carry, x)[1] if self.memory else x
-        return params, x, run("head", keys[2], x) if self.head else x
+        x = run("torso", inputs) if self.torso else inputs
+        x = run("memory", self.initial_carry(inputs), x)[1] if self.memory else x
+        return params, x, run("head", x) if self.head else x
 
     def features(
         self, params: PyTree, inputs: PyTree, carry: PyTree, start: Array

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from purejaxppo.maths.keys import as_key, split, streams
 from purejaxppo.maths.trees import unfold
 from purejaxppo.parts.envs.registry import as_env, full_name, make_env, name_of
 from purejaxppo.parts.envs.task import Task
@@ -56,7 +57,7 @@ def evaluate(
     return play(
         policy,
         {**params, **task.checked_parameters(traced)},
-        own_key(key),
+        as_key(key),
         task=task,
         num_episodes=COUNT.apply("num_episodes", num_episodes),
         deterministic=FLAG.apply("deterministic", deterministic),
@@ -81,11 +82,11 @@ def play(
 
     def step(loop: tuple) -> tuple:
         key, running, result, current, carry = loop
-        key, action_key, step_key = jax.random.split(key, 3)
+        key, action_key, step_key = streams(key, 3)
         dist, carry, _ = decide(policy, current, carry)
         action = policy.for_env(dist, dist.mode() if deterministic else dist.sample(action_key))
         current, now = jax.vmap(task.step, (0, 0, 0, None))(
-            jax.random.split(step_key, num_episodes), current, unfold(action, num_episodes), params
+            split(step_key, (num_episodes,)), current, unfold(action, num_episodes), params
         )
         ended = now.terminated | now.truncated
         cut = current.broken | ((current.time >= stop_at) & ~ended)
@@ -96,8 +97,8 @@ def play(
         )
         return key, running & ~ended & ~cut, result, current, carry
 
-    key, reset_key = jax.random.split(key)
-    current = jax.vmap(task.reset, (0, None))(jax.random.split(reset_key, num_episodes), params)
+    key, reset_key = streams(key, 2)
+    current = jax.vmap(task.reset, (0, None))(split(reset_key, (num_episodes,)), params)
     carry = initial_carry(policy, num_episodes * task.num_agents)["actor"]
     loop = (key, jnp.ones(num_episodes, bool), no_evaluation((num_episodes,)), current, carry)
     return jax.lax.while_loop(lambda loop: loop[1].any(), step, loop)[2]
@@ -105,16 +106,6 @@ def play(
 
 def no_evaluation(shape: tuple[int, ...]) -> Evaluation:
     return Evaluation(*(jnp.zeros(shape, dtype) for dtype in (jnp.float32, jnp.int32, bool)))
-
-
-def own_key(key: Array) -> Array:
-    """A typed key of one known kind, from a typed or legacy key of any kind."""
-    if not hasattr(key, "dtype") or key.shape != (() if key.dtype != jnp.uint32 else (2,)):
-        raise ValueError(
-            f"Expected one key, such as jax.random.key(0), not {key!r}. For many, use jax.vmap."
-        )
-    data = key if key.dtype == jnp.uint32 else jax.random.key_data(key)
-    return jax.random.wrap_key_data(data[-2:], impl="threefry2x32")
 
 
 def check_fit(policy: Policy, task: Task) -> None:

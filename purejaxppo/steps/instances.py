@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from purejaxppo.maths.bundle import Bundle
+from purejaxppo.maths.keys import derive
 from purejaxppo.maths.trees import select, take
 from purejaxppo.parts.envs.task import Instance, Task
 from purejaxppo.types import Array, Report, Scalars, TimeStep
@@ -27,11 +29,11 @@ class Starts(struct.PyTreeNode):
 
     Under `vmap` a reset cannot hide behind an `if`, so the obvious code resets every instance at
     every step and throws nearly all away. Here the k-th episode to begin in a rollout takes
-    `reset(fold_in(key, k))`, and `pool` merely caches a stretch of those. None is used twice.
+    `reset(derive(key, k))`, and `pool` merely caches a stretch of those. None is used twice.
     """
 
     key: Array
-    pool: Instance
+    pool: Bundle  # of an `Instance`
     end: Array  # the k after the pool's last
     used: Array
 
@@ -55,8 +57,9 @@ class VectorEnv:
         return Instances(current, jnp.zeros(self.num_envs, jnp.float32), deadline)
 
     def empty_starts(self, key: Array, instances: Instances) -> Starts:
-        shaped = take(instances.current, jnp.zeros(self.pool_size, jnp.int32))
-        return Starts(key, shaped, end=jnp.int32(0), used=jnp.int32(0))
+        shaped = Bundle.of(instances.current, 1)
+        empty = jax.tree.map(lambda x: jnp.zeros((self.pool_size, *x.shape[1:]), x.dtype), shaped)
+        return Starts(key, empty, end=jnp.int32(0), used=jnp.int32(0))
 
     def step(
         self, keys: Array, instances: Instances, starts: Starts, actions: Array, params: Scalars
@@ -92,16 +95,19 @@ class VectorEnv:
         """An unused start for each instance that is done, and anything for the others."""
         used = starts.used + jnp.cumsum(done, dtype=jnp.int32)
 
-        def refill(_: tuple[Instance, Array]) -> tuple[Instance, Array]:
-            numbers = starts.used + jnp.arange(self.pool_size, dtype=jnp.int32)
-            return self._resets(starts.key, numbers, params), starts.used + self.pool_size
+        def refill(cache: tuple[Bundle, Array]) -> tuple[Bundle, Array]:
+            # This is just `starts.used`. But XLA moves work that does not depend on a loop's own
+            # state out of the loop, where it would run at every step.
+            first = jnp.minimum(starts.used, cache[1])
+            numbers = first + jnp.arange(self.pool_size, dtype=jnp.int32)
+            return Bundle.of(self._resets(starts.key, numbers, params), 1), first + self.pool_size
 
         # This runs once or not at all. Unlike a cond, a loop is still skipped under vmap.
         pool, end = jax.lax.while_loop(
             lambda cache: used[-1] > cache[1], refill, (starts.pool, starts.end)
         )
         fresh = take(pool, jnp.maximum(used - 1 - (end - self.pool_size), 0))
-        return Starts(starts.key, pool, end, used[-1]), fresh
+        return Starts(starts.key, pool, end, used[-1]), fresh.open()
 
     def _resets(self, key: Array, numbers: Array, params: Scalars) -> Instance:
-        return jax.vmap(lambda k: self.task.reset(jax.random.fold_in(key, k), params))(numbers)
+        return jax.vmap(self.task.reset, (0, None))(derive(key, numbers), params)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from purejaxppo.maths import losses
+from purejaxppo.maths.keys import streams
 from purejaxppo.maths.statistics import masked_mean, standardize
 from purejaxppo.parts.policy import Policy
 from purejaxppo.parts.priors import Priors
@@ -24,8 +25,8 @@ class Terms(NamedTuple):
     critic: Array
     extra: Array | float
     kl: Array  # analytic, KL(old‖new)
+    value_loss: Array  # `metrics` has it too, but cannot give it without running the actor
     metrics: Scalars
-    info: Scalars  # for `metrics.info`
 
     @property
     def total(self) -> Array:
@@ -45,7 +46,7 @@ class Objective:
 
     def terms(self, params: PyTree, batch: Batch, key: Array) -> Terms:
         settings, clip = self.settings, self.settings.get("clip_eps")
-        entropy_key, extra_key = jax.random.split(key)
+        entropy_key, extra_key = streams(key, 2)
         if self.cfg.normalize_advantages == "minibatch":
             batch = batch.replace(advantage=standardize(batch.advantage, batch.mask))
 
@@ -57,34 +58,34 @@ class Objective:
         log_ratio = jnp.where(batch.mask, outputs.dist.log_prob(batch.action) - batch.log_prob, 0.0)
         ratio = jnp.exp(log_ratio)
         loss_clip = clip if self.cfg.algorithm == "ppo" else None
-        policy_loss = mean(losses.policy_loss(ratio, batch.advantage, loss_clip))
-        value_loss = mean(
-            losses.value_loss(outputs.value, batch.value, batch.target, settings.get("value_clip"))
-        )
-        entropy = mean(outputs.dist.entropy(entropy_key))
+        value_clip = settings.get("value_clip")
+        each = {
+            "policy_loss": losses.policy_loss(ratio, batch.advantage, loss_clip),
+            "value_loss": losses.value_loss(outputs.value, batch.value, batch.target, value_clip),
+            "entropy": outputs.dist.entropy(entropy_key),
+            "approx_kl": ratio - 1 - log_ratio,
+            "clip_fraction": jnp.abs(ratio - 1) > (jnp.inf if clip is None else clip),
+        }
 
-        actor, critic, info = policy_loss, settings["vf_coef"] * value_loss, {}
+        actor = each["policy_loss"]
         if "ent_coef" in settings:
-            actor -= settings["ent_coef"] * entropy
+            actor -= settings["ent_coef"] * each["entropy"]
         if self.priors is not None:
-            info["explore_kl"] = mean(self.priors.kl(outputs.dist, batch.prior))
-            actor += settings["explore_coef"] * info["explore_kl"]
+            each["explore_kl"] = self.priors.kl(outputs.dist, batch.prior)
+            actor += settings["explore_coef"] * each["explore_kl"]
+        value_loss = mean(each["value_loss"])
+        critic = settings["vf_coef"] * value_loss
         if "critic_l2" in settings:
             squares = sum(jnp.square(x).sum() for x in jax.tree.leaves(params["critic"]))
             critic += settings["critic_l2"] * squares
+
+        metrics = masked_mean(jax.lax.stop_gradient(each), batch.mask)
         extra: Array | float = 0.0
         if self.extra_loss is not None:
             extra, reported = _checked(self.extra_loss(params, batch, outputs, extra_key))
-            info.update(reported)
-
-        metrics = {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "approx_kl": mean(ratio - 1 - log_ratio),
-            "clip_fraction": mean(jnp.abs(ratio - 1) > (jnp.inf if clip is None else clip)),
-        }
-        return Terms(actor, critic, extra, mean(batch.dist.kl(outputs.dist)), metrics, info)
+            metrics |= {"extra_loss": extra, **reported}
+        kl = mean(batch.dist.kl(outputs.dist))
+        return Terms(mean(actor), critic, extra, kl, value_loss, metrics)
 
 
 def _checked(result: object) -> tuple[Array, Scalars]:

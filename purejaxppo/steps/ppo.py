@@ -7,6 +7,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from purejaxppo.maths.bundle import bundled_scan
+from purejaxppo.maths.keys import split, streams
+from purejaxppo.maths.statistics import sums
 from purejaxppo.maths.trees import zeros_like
 from purejaxppo.settings.config import Config
 from purejaxppo.steps.objective import Terms
@@ -25,13 +28,15 @@ def ppo(cfg: Config, custom: MakeOptimizer | None) -> UpdateRule:
     together = {"lr": ("actor", "critic")}
     apart = {"lr": ("actor",), "critic_lr": ("critic",)}
     optimizer = Optimizer(together if cfg.critic_lr is None else apart, custom)
-    return minibatch_descent(cfg, optimizer, lambda t: (t.total, {**t.metrics, **t.info}))
+    return minibatch_descent(cfg, optimizer, lambda terms: (terms.total, terms.metrics))
 
 
 def minibatch_descent(
     cfg: Config, optimizer: Optimizer, choose: Callable[[Terms], tuple[Array, Scalars]]
 ) -> UpdateRule:
     """`choose` picks the loss to descend, and the metrics to average, from the objective."""
+
+    watches_kl = cfg.target_kl is not None or cfg.adaptive_kl is not None
 
     def init(params: PyTree) -> Descent:
         return Descent(optimizer.init(params), Pace.create())
@@ -40,11 +45,12 @@ def minibatch_descent(
         params: PyTree, state: Descent, batch: Batch, context: Context
     ) -> tuple[PyTree, Descent, Scalars]:
         settings = context.settings
+        params, unpack = optimizer.pack(params)
 
         def loss(params: PyTree, minibatch: Batch, key: Array) -> tuple[Array, tuple]:
-            terms = context.objective.terms(params, minibatch, key)
+            terms = context.objective.terms(unpack(params), minibatch, key)
             value, metrics = choose(terms)
-            return value, (terms.kl, {**metrics, "loss": value})
+            return value, (terms.kl, metrics)
 
         def step(batch: Batch, learned: tuple, drawn: tuple[Array, Array]) -> tuple[tuple, tuple]:
             (params, (moments, pace)), (index, key) = learned, drawn
@@ -54,14 +60,18 @@ def minibatch_descent(
                 pace = pace.adapted(kl, settings)
             rates = pace.rates(settings, context.anneal)
             params, moments, norm = optimizer.step(params, moments, grads, rates, settings)
-            record = (minibatch.mask.sum(), kl, {**metrics, "grad_norm": norm})
+            # Each minibatch counts by its samples that do. One that is skipped adds nothing.
+            count = minibatch.mask.sum(dtype=jnp.float32)
+            figures = {**metrics, "grad_norm": norm} | ({"kl": kl} if watches_kl else {})
+            record = count, {name: count * value for name, value in figures.items()}
             return (params, Descent(moments, pace)), record
 
         def run_epoch(learned: tuple, number: Array, drawn: tuple) -> tuple[tuple, tuple]:
             current = batch
             if cfg.recompute_advantages:
-                current = jax.lax.cond(number > 0, context.reestimate, lambda _: batch, learned[0])
-            return jax.lax.scan(functools.partial(step, current), learned, drawn)
+                named = unpack(learned[0])
+                current = jax.lax.cond(number > 0, context.reestimate, lambda _: batch, named)
+            return bundled_scan(functools.partial(step, current), learned, drawn)
 
         def epoch(loop: tuple, now: tuple) -> tuple[tuple, tuple]:
             learned, stopped = loop
@@ -73,23 +83,25 @@ def minibatch_descent(
             learned, records = jax.lax.cond(
                 stopped, lambda: skipped, lambda: run_epoch(learned, *now)
             )
-            counts, kls, _ = records
-            return (learned, stopped | (_mean(kls, counts) > 1.5 * settings["target_kl"])), records
+            return (
+                learned,
+                stopped | (_means(records)["kl"] > 1.5 * settings["target_kl"]),
+            ), records
 
-        order_key, loss_key = jax.random.split(context.key)
+        order_key, loss_key = streams(context.key, 2)
         orders = context.minibatches.orders(order_key, cfg.update_epochs, batch)
-        drawn = orders, jax.random.split(loss_key, orders.shape[:2])
+        drawn = orders, split(loss_key, orders.shape[:2])
         lr = state.pace.rates(settings, context.anneal)[next(iter(optimizer.groups))]
-        ((params, state), stopped), (counts, _, metrics) = jax.lax.scan(
+        ((params, state), stopped), records = bundled_scan(
             epoch, ((params, state), jnp.array(False)), (jnp.arange(cfg.update_epochs), drawn)
         )
         if cfg.lr_halve_after is not None:
             state = state._replace(pace=state.pace.after_stop(stopped, cfg.lr_halve_after))
-        return params, state, {"lr": lr} | {k: _mean(v, counts) for k, v in metrics.items()}
+        return unpack(params), state, {"lr": lr} | _means(records)
 
     return UpdateRule(init, update)
 
 
-def _mean(values: Array, counts: Array) -> Array:
-    """Over minibatches, by their samples that count. One that was skipped has none."""
-    return (values * counts).sum() / jnp.maximum(counts.sum(dtype=jnp.float32), 1)
+def _means(records: tuple[Array, Scalars]) -> Scalars:
+    count, totals = sums(records)
+    return {name: total / jnp.maximum(count, 1) for name, total in totals.items()}

@@ -5,7 +5,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from purejaxppo.maths.statistics import masked_mean
+from purejaxppo.maths.bundle import Bundle, bundled_scan
+from purejaxppo.maths.keys import split, streams
+from purejaxppo.maths.statistics import masked_mean, sums
 from purejaxppo.maths.trees import add_axis, fold, take, unfold
 from purejaxppo.parts.envs.task import Instance
 from purejaxppo.parts.policy import Carry, Policy
@@ -32,31 +34,31 @@ def collect(
 ) -> tuple[Instances, Carry, Rollout]:
     # Experience is data. That also lets users differentiate an update, loops and all.
     policy, instances, carry = jax.lax.stop_gradient((policy, instances, carry))
-    action_key, step_key, reset_key = jax.random.split(key, 3)
+    action_key, step_key, reset_key = streams(key, 3)
 
     def step(loop: tuple, randomness: tuple[Array, Array]) -> tuple[tuple, tuple]:
-        (instances, starts, carry), (noise, keys) = loop, randomness
+        (bundle, starts, carry), (noise, keys) = loop, randomness
+        instances = bundle.open()
         dist, carry, seen = decide(policy, instances.current, carry)
         action = dist.draw(noise)
         actions = unfold(policy.for_env(dist, action), envs.num_envs)
         instances, starts, now, report = envs.step(
             keys, instances, starts, actions, policy.env_params
         )
-        return (instances, starts, carry), (seen, dist, action, now, report)
+        record = unfold((seen, dist, action), envs.num_envs), now, report
+        return (Bundle.of(instances, 1), starts, carry), record
 
     # Drawn in one go: at each step, the generator would cost more than a small environment.
     like = jax.eval_shape(decide, policy, instances.current, carry["actor"])[0]
     noise = like.noise(action_key, (num_steps,))
-    keys = jax.random.split(step_key, (num_steps, envs.num_envs))
-    loop = (instances, envs.empty_starts(reset_key, instances), carry["actor"])
-    (instances, _, actor_carry), (seen, dist, action, now, reports) = jax.lax.scan(
-        step, loop, (noise, keys)
-    )
+    keys = split(step_key, (num_steps, envs.num_envs))
+    loop = (Bundle.of(instances, 1), envs.empty_starts(reset_key, instances), carry["actor"])
+    (bundle, _, actor_carry), (decided, now, reports) = bundled_scan(step, loop, (noise, keys), 1)
 
     def per_agent(x: Array) -> Array:
         return jnp.repeat(x, envs.task.num_agents, axis=1)
 
-    next_obs, reward = jax.vmap(fold)((now.obs, now.reward))
+    (seen, dist, action), next_obs, reward = jax.vmap(fold)((decided, now.obs, now.reward))
     rollout = Rollout(
         **seen,
         carry=carry,
@@ -74,7 +76,7 @@ def collect(
         report=_summed(reports),
     )
     rollout, critic_carry = with_values(policy, rollout)
-    return instances, {"actor": actor_carry, "critic": critic_carry}, rollout
+    return bundle.open(), {"actor": actor_carry, "critic": critic_carry}, rollout
 
 
 def with_values(policy: Policy, steps: AnySteps) -> tuple[AnySteps, PyTree]:
@@ -104,10 +106,9 @@ def with_values(policy: Policy, steps: AnySteps) -> tuple[AnySteps, PyTree]:
 
 
 def _summed(reports: Report) -> Report:
-    return Report(
-        episode_return_sum=reports.episode_return_sum.sum(),
-        episode_length_sum=reports.episode_length_sum.sum(dtype=jnp.float32),
-        episode_count=reports.episode_count.sum(dtype=jnp.int32),
-        env_errors=reports.env_errors.sum(dtype=jnp.int32),
-        info={name: masked_mean(x, ~reports.env_errors) for name, x in reports.info.items()},
+    totals = sums(jax.tree.map(lambda x: x.astype(jnp.float32), reports.replace(info={})))
+    return totals.replace(
+        episode_count=totals.episode_count.astype(jnp.int32),
+        env_errors=totals.env_errors.astype(jnp.int32),
+        info=masked_mean(reports.info, ~reports.env_errors),
     )

@@ -30,7 +30,7 @@ class Context:
     def loss(self, params: PyTree, batch: Batch, key: Array) -> tuple[Array, Scalars]:
         """PPO's whole loss, and its metrics."""
         terms = self.objective.terms(params, batch, key)
-        return terms.total, {**terms.metrics, **terms.info}
+        return terms.total, terms.metrics
 
 
 class UpdateRule(NamedTuple):

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from purejaxppo.maths.keys import derive
 from purejaxppo.maths.trust_region import line_search, natural_step
 from purejaxppo.settings.config import Config
 from purejaxppo.steps.objective import Terms
@@ -17,7 +18,7 @@ def trpo(cfg: Config, custom: MakeOptimizer | None) -> UpdateRule:
     critic = minibatch_descent(
         cfg,
         Optimizer({"critic_lr": ("critic",)}, custom),
-        lambda terms: (terms.critic + terms.extra, {"value_loss": terms.metrics["value_loss"]}),
+        lambda terms: (terms.critic + terms.extra, {"value_loss": terms.value_loss}),
     )
 
     def update(
@@ -26,7 +27,7 @@ def trpo(cfg: Config, custom: MakeOptimizer | None) -> UpdateRule:
         old, unravel = ravel_pytree(params["actor"])
         max_kl, damping = context.settings["max_kl"], context.settings["cg_damping"]
         # One key throughout, so that the line search compares like with like.
-        key = jax.random.fold_in(context.key, 2)
+        key = derive(context.key, 2)
 
         def terms(actor: Array) -> Terms:
             return context.objective.terms({**params, "actor": unravel(actor)}, batch, key)
@@ -49,6 +50,6 @@ def trpo(cfg: Config, custom: MakeOptimizer | None) -> UpdateRule:
             {**params, "actor": unravel(new)}, state, batch, context
         )
         own = {"grad_norm": jnp.linalg.norm(gradient), "kl": after.kl, "step_fraction": fraction}
-        return params, state, {**after.metrics, **after.info, **fitted, **own}
+        return params, state, {**after.metrics, **fitted, **own}
 
     return UpdateRule(critic.init, update)

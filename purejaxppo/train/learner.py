@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purejaxppo.maths.keys import as_key, streams
 from purejaxppo.maths.statistics import Moments
-from purejaxppo.maths.trees import all_finite, select
+from purejaxppo.maths.trees import all_finite
 from purejaxppo.parts.envs.registry import name_of
 from purejaxppo.parts.envs.task import Task
 from purejaxppo.parts.model import Model
@@ -17,7 +18,6 @@ from purejaxppo.parts.policy import Origin, Policy
 from purejaxppo.parts.priors import Priors
 from purejaxppo.settings.config import CONTINUOUS, Config
 from purejaxppo.settings.params import Params
-from purejaxppo.steps.evaluation import own_key
 from purejaxppo.steps.instances import VectorEnv
 from purejaxppo.steps.minibatches import Minibatches
 from purejaxppo.steps.objective import ExtraLoss, Objective
@@ -100,9 +100,10 @@ class Learner:
         }
 
         # A run that has diverged keeps the last that it learned while finite.
-        losses = [figures[name] for name in ("loss", "policy_loss", "value_loss", "grad_norm")]
+        losses = [x for name, x in figures.items() if name.endswith("_loss") or name == "grad_norm"]
         diverged = state.diverged | ~all_finite((params, losses)) | ~rollout.valid.any()
-        kept = select(diverged, {name: getattr(state, name) for name in learned}, learned)
+        before = {name: getattr(state, name) for name in learned}
+        kept = jax.lax.cond(diverged, lambda: before, lambda: learned)
         state = state.replace(
             **kept, update=state.update + 1, running_returns=running_returns, diverged=diverged
         )
@@ -125,7 +126,7 @@ class Learner:
         } | checked_overrides(cfg, self._unused, overrides)
         env_params = self.task.params | self.task.checked_parameters(env_params or {})
 
-        key, model_key, env_key = jax.random.split(own_key(key), 3)
+        key, model_key, env_key = streams(as_key(key), 3)
         state = State(
             key=jax.random.key_data(key),
             update=jnp.int32(0),
@@ -178,5 +179,5 @@ class Learner:
 
 
 def _next_key(state: State) -> tuple[State, Array]:
-    kept, key = jax.random.split(own_key(state.key))
+    kept, key = streams(as_key(state.key), 2)
     return state.replace(key=jax.random.key_data(kept)), key

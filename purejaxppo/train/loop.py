@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from purejaxppo.maths.bundle import bundled_scan
+from purejaxppo.maths.keys import as_key, derive
 from purejaxppo.parts.envs.registry import as_env
 from purejaxppo.parts.envs.task import Randomize, Task
 from purejaxppo.parts.model import Agent
 from purejaxppo.parts.policy import Policy
 from purejaxppo.settings.config import Config
-from purejaxppo.steps.evaluation import check_fit, no_evaluation, own_key, play
+from purejaxppo.steps.evaluation import check_fit, no_evaluation, play
 from purejaxppo.steps.objective import ExtraLoss
 from purejaxppo.steps.optimizer import MakeOptimizer
 from purejaxppo.train.build import make_learner
@@ -20,8 +22,7 @@ from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
 from purejaxppo.types import Array, Evaluation, Metrics
 
-# Folded into the state's key. Far from the 0 and 1 that training splits off, so a stream apart.
-_EVALUATION_STREAM = 0xE7A1
+_EVALUATION_STREAM = 2  # of the state's key, whose streams 0 and 1 are training's
 
 
 class Output(struct.PyTreeNode):
@@ -75,7 +76,7 @@ def make_train(
     def train(key: Array, **overrides: Any) -> Output:
         state = learner.init(key, **overrides)
         evals = no_evaluation((num_updates // every, learner.cfg.eval_episodes)) if every else None
-        (state, evals), metrics = jax.lax.scan(step, (state, evals), jnp.arange(num_updates))
+        (state, evals), metrics = bundled_scan(step, (state, evals), jnp.arange(num_updates))
         return Output(learner.policy(state), state, metrics, evals)
 
     return train
@@ -102,7 +103,7 @@ def make_evaluator(learner: Learner, env: Any) -> Callable[[State], Evaluation]:
         policy = learner.policy(state)
         check_fit(policy, task)
         params = task.inherited(learner.task, state.env_params, fixed)
-        key = jax.random.fold_in(own_key(state.key), _EVALUATION_STREAM)
+        key = derive(as_key(state.key), _EVALUATION_STREAM)
         return play(policy, params, key, task=task, num_episodes=cfg.eval_episodes)
 
     return evaluate

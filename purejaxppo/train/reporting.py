@@ -10,7 +10,7 @@ _MEASURED = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction
 
 def completed(figures: Scalars, params: PyTree, batch: Batch, context: Context) -> Scalars:
     """What a user's rule does not report is measured after its update."""
-    figures = {"lr": context.lr, "grad_norm": 0.0, "loss": 0.0, **figures}
+    figures = {"lr": context.lr, "grad_norm": 0.0, **figures}
     if not set(_MEASURED) <= set(figures):
         figures = context.loss(params, batch, context.key)[1] | figures
     return scalars("update_rule", figures)
@@ -18,7 +18,7 @@ def completed(figures: Scalars, params: PyTree, batch: Batch, context: Context) 
 
 def as_metrics(report: Report, batch: Batch, figures: Scalars, diverged: Array) -> Metrics:
     named = {name: figures[name] for name in (*_MEASURED, "grad_norm", "lr")}
-    info = {name: x for name, x in figures.items() if name not in named and name != "loss"}
+    info = {name: x for name, x in figures.items() if name not in named}
     if clash := set(info) & set(report.info):
         raise ValueError(f"Both the environment and the update report {sorted(clash)}: rename one.")
     std = batch.dist.std().mean(-1) if hasattr(batch.dist, "std") else None

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from purejaxppo.maths.keys import split, streams
 from purejaxppo.maths.trees import all_finite, select, zeros_like
 from purejaxppo.parts.actions import Choices, bounds_of, read_action_space
 from purejaxppo.parts.envs import parameters
@@ -69,7 +70,7 @@ class Task:
     def reset(self, key: Array, params: Scalars) -> Instance:
         drawn = {}
         if self.randomize:
-            key, draw_key = jax.random.split(key)
+            key, draw_key = streams(key, 2)
             drawn = self.checked_parameters(self.randomize(draw_key))
         state, first = self._reset(key, {**params, **drawn})
         return self._instance(state, drawn, first, jnp.int32(0), jnp.array(False))
@@ -89,7 +90,7 @@ class Task:
             return select(over, so_far, (after, now.replace(reward=reward, info=info))), None
 
         nothing = zeros_like(jax.eval_shape(self._step_once, key, instance, action, params)[1])
-        keys = jax.random.split(key, self.action_repeat)
+        keys = split(key, (self.action_repeat,))
         return jax.lax.scan(repeat, (instance, nothing), keys)[0]
 
     def follow(self, last: Instance, fresh: Instance) -> Instance:
