@@ -31,8 +31,28 @@ def _reduce_last(combine: Callable[[Array, Array], Array], reduce: Callable, x: 
     return functools.reduce(combine, jnp.unstack(x, axis=-1))
 
 
-_sum = functools.partial(_reduce_last, jnp.add, jnp.sum)
-_max = functools.partial(_reduce_last, jnp.maximum, jnp.max)
+@jax.custom_jvp
+def _sum(x: Array) -> Array:
+    return _reduce_last(jnp.add, jnp.sum, x)
+
+
+@jax.custom_jvp
+def _log_softmax(logits: Array) -> Array:
+    shifted = logits - _reduce_last(jnp.maximum, jnp.max, logits)[..., None]
+    return shifted - jnp.log(_sum(jnp.exp(shifted)))[..., None]
+
+
+# The backward pass runs these transposed, where a sum is a broadcast and a stack is a sum of
+# columns. So they are written the other way round from the forward pass.
+_sum.defjvps(lambda tangent, *_: tangent.sum(-1))
+
+
+@_log_softmax.defjvp
+def _log_softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    log_probs, tangent = _log_softmax(*primals), tangents[0]
+    mean, size = (jnp.exp(log_probs) * tangent).sum(-1), tangent.shape[-1]
+    spread = mean[..., None] if size > _SHORT_AXIS else jnp.stack([mean] * size, axis=-1)
+    return log_probs, tangent - spread
 
 
 class Distribution(struct.PyTreeNode):
@@ -77,8 +97,7 @@ class Categorical(Distribution):
 
     @classmethod
     def from_logits(cls, logits: Array) -> Self:
-        shifted = logits - _max(jax.lax.stop_gradient(logits))[..., None]
-        return cls(shifted - jnp.log(_sum(jnp.exp(shifted)))[..., None])
+        return cls(_log_softmax(logits))
 
     def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
         return keys.draw(jax.random.gumbel, key, leading + self.log_probs.shape)

@@ -1,5 +1,7 @@
 """Means over the samples that count, and running moments."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,19 +25,22 @@ def sums(arrays: PyTree) -> PyTree:
     leaves, tree = jax.tree.flatten(arrays)
     if not leaves or leaves[0].size > _LONGEST_PLAIN_SUM:
         return jax.tree.map(jnp.sum, arrays)
-    zeros, axes = [np.float32(0)] * len(leaves), range(leaves[0].ndim)
-    return tree.unflatten(
-        jax.lax.reduce(leaves, zeros, lambda a, b: jax.tree.map(jnp.add, a, b), axes)
-    )
+    terms = leaves * 2 if len(leaves) == 1 else leaves  # XLA would make a lone sum a tree again
+    zeros, add = [np.float32(0)] * len(terms), functools.partial(jax.tree.map, jax.lax.add)
+    return tree.unflatten(jax.lax.reduce(terms, zeros, add, range(terms[0].ndim))[: len(leaves)])
 
 
 sums.defjvp(lambda primals, tangents: (sums(*primals), jax.tree.map(jnp.sum, *tangents)))
 
 
+def count(mask: Array) -> Array:
+    return sums(mask.astype(jnp.float32))
+
+
 def masked_mean(x: PyTree, mask: Array) -> PyTree:
     """Σ m·x / Σ m for each array of `x`, and 0 where no sample counts."""
     kept = jax.tree.map(lambda x: jnp.where(mask, x, 0).astype(jnp.float32), x)
-    share = 1 / jnp.maximum(mask.sum(dtype=jnp.float32), 1)
+    share = 1 / jnp.maximum(count(mask), 1)
     return jax.tree.map(lambda total: total * share, sums(kept))
 
 
@@ -82,13 +87,13 @@ class Moments(struct.PyTreeNode):
         mean = jnp.where(mask, x, 0).sum(axes) / jnp.maximum(added, 1)
         var = jnp.where(mask, jnp.square(x - mean), 0).sum(axes) / jnp.maximum(added, 1)
 
-        count = decay * self.count + added
-        share = jnp.maximum(added / jnp.maximum(count, 1), _SMALLEST_SHARE)
+        seen = decay * self.count + added
+        share = jnp.maximum(added / jnp.maximum(seen, 1), _SMALLEST_SHARE)
         shift = mean - self.mean
         merged = Moments(
             mean=self.mean + share * shift,
             var=(1 - share) * self.var + share * var + share * (1 - share) * jnp.square(shift),
-            count=count,
+            count=seen,
         )
         # A finite sample can still overflow when squared, and the moments would never recover.
         return select((added > 0) & all_finite(merged), merged, self)

@@ -31,6 +31,12 @@ def _affine_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return affine(*primals), dx @ kernel + by_kernel + ones @ dbias[None]
 
 
+def _kernel_and_bias(layer: nn.Module, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    # `layer.param` would trace the initialiser again at every call, to check the shape.
+    kernel = layer.variable("params", "kernel", jnp.zeros, shape, jnp.float32)
+    return kernel.value, layer.variable("params", "bias", jnp.zeros, shape[-1:], jnp.float32).value
+
+
 class Dense(nn.Module):
     """`nn.Dense` on [rows, inputs]."""
 
@@ -39,8 +45,7 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape = (x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.zeros, shape, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32)
+        kernel, bias = _kernel_and_bias(self, shape)
         return affine(x, kernel, bias)
 
 
@@ -57,8 +62,7 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape = (*self.window, x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.zeros, shape, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32)
+        kernel, bias = _kernel_and_bias(self, shape)
 
         def offsets(axis: int, size: int, x: Array) -> list[Array]:
             span = x.shape[axis] - size + 1

@@ -20,6 +20,7 @@ class Instances(struct.PyTreeNode):
     """Every field is [N, ...]."""
 
     current: Instance
+    done: Array  # `current` is over, and a new episode begins before the next step
     episode_return: Array
     deadline: Array | None  # where `stagger_starts` cuts the first episode
 
@@ -48,23 +49,38 @@ class VectorEnv:
     def pool_size(self) -> int:
         return max(self.num_envs, _SMALLEST_POOL)
 
-    def reset(self, key: Array, params: Scalars) -> Instances:
-        deadline = None
-        if self.stagger:
+    def init(self, params: Scalars) -> Instances:
+        """Instances that wait for their first episode. Only `restart` compiles the reset."""
+        one = jax.eval_shape(
+            lambda: self.task.reset(jax.random.key(0, impl="threefry2x32"), params)
+        )
+        current = jax.tree.map(lambda x: jnp.zeros((self.num_envs, *x.shape), x.dtype), one)
+        deadline, limit = None, self.task.limit(params)
+        if self.stagger and limit is not None:
             share = jnp.arange(1, self.num_envs + 1) / self.num_envs
-            deadline = jnp.ceil(share * self.task.limit(params)).astype(jnp.int32)  # type: ignore[operator]
-        current = self._resets(key, jnp.arange(self.num_envs), params)
-        return Instances(current, jnp.zeros(self.num_envs, jnp.float32), deadline)
+            deadline = jnp.ceil(share * limit).astype(jnp.int32)
+        zeros = jnp.zeros(self.num_envs, jnp.float32)
+        return Instances(current, jnp.ones(self.num_envs, bool), zeros, deadline)
 
     def empty_starts(self, key: Array, instances: Instances) -> Starts:
         shaped = Bundle.of(instances.current, 1)
         empty = jax.tree.map(lambda x: jnp.zeros((self.pool_size, *x.shape[1:]), x.dtype), shaped)
         return Starts(key, empty, end=jnp.int32(0), used=jnp.int32(0))
 
+    def restart(
+        self, instances: Instances, starts: Starts, params: Scalars
+    ) -> tuple[Instances, Starts]:
+        """Begin a new episode in each instance that is done."""
+        done, last = instances.done, instances.current
+        starts, fresh = self._next_starts(starts, done, params)
+        current = select(done, jax.vmap(self.task.follow)(last, fresh), last)
+        so_far = jnp.where(done, 0.0, instances.episode_return)
+        return instances.replace(current=current, episode_return=so_far), starts
+
     def step(
-        self, keys: Array, instances: Instances, starts: Starts, actions: Array, params: Scalars
-    ) -> tuple[Instances, Starts, TimeStep, Report]:
-        """One step each. The `TimeStep` is from before any reset; the `Report` is per instance."""
+        self, keys: Array, instances: Instances, actions: Array, params: Scalars
+    ) -> tuple[Instances, TimeStep, Report]:
+        """One step each. The `Report` is for each instance."""
         step = jax.vmap(self.task.step, (0, 0, 0, None))
         last, now = step(keys, instances.current, actions, params)
         ended = done = now.terminated | now.truncated
@@ -86,10 +102,7 @@ class VectorEnv:
             env_errors=last.broken,
             info=now.info,
         )
-
-        starts, fresh = self._next_starts(starts, done, params)
-        current = select(done, jax.vmap(self.task.follow)(last, fresh), last)
-        return Instances(current, jnp.where(done, 0.0, total), deadline), starts, now, report
+        return Instances(last, done, total, deadline), now, report
 
     def _next_starts(self, starts: Starts, done: Array, params: Scalars) -> tuple[Starts, Instance]:
         """An unused start for each instance that is done, and anything for the others."""
@@ -100,7 +113,8 @@ class VectorEnv:
             # state out of the loop, where it would run at every step.
             first = jnp.minimum(starts.used, cache[1])
             numbers = first + jnp.arange(self.pool_size, dtype=jnp.int32)
-            return Bundle.of(self._resets(starts.key, numbers, params), 1), first + self.pool_size
+            pool = jax.vmap(self.task.reset, (0, None))(derive(starts.key, numbers), params)
+            return Bundle.of(pool, 1), first + self.pool_size
 
         # This runs once or not at all. Unlike a cond, a loop is still skipped under vmap.
         pool, end = jax.lax.while_loop(
@@ -108,6 +122,3 @@ class VectorEnv:
         )
         fresh = take(pool, jnp.maximum(used - 1 - (end - self.pool_size), 0))
         return Starts(starts.key, pool, end, used[-1]), fresh.open()
-
-    def _resets(self, key: Array, numbers: Array, params: Scalars) -> Instance:
-        return jax.vmap(self.task.reset, (0, None))(derive(key, numbers), params)

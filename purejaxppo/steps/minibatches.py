@@ -3,10 +3,14 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 
+from purejaxppo.maths.bundle import Bundle
 from purejaxppo.maths.shuffle import permutations
 from purejaxppo.maths.trees import add_axis, fold, take
-from purejaxppo.types import Array, Batch
+from purejaxppo.types import Array, Batch, PyTree
+
+_ALWAYS_USED = ("log_prob", "value", "advantage", "target", "mask")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,11 +25,17 @@ class Minibatches:
 
     def take(self, batch: Batch, index: Array) -> Batch:
         """Gathered when needed, which spares a shuffled copy of the rollout."""
-        steps = batch.replace(carry=None)
+        few = {name: getattr(batch, name) for name in _ALWAYS_USED}
+        few["mask"] = few["mask"].astype(jnp.float32)
+        few = self._take(Bundle.of(few, 2), index).open()
+        few["mask"] = few["mask"] > 0
+        carry = take(batch.carry, index) if self.sequences else batch.carry
+        return self._take(batch.replace(carry=None), index).replace(**few, carry=carry)
+
+    def _take(self, steps: PyTree, index: Array) -> PyTree:
         if self.sequences:
-            chosen = take(steps, (slice(None), index))
-            return chosen.replace(carry=take(batch.carry, index))
-        return add_axis(take(fold(steps), index)).replace(carry=batch.carry)
+            return take(steps, (slice(None), index))
+        return add_axis(take(fold(steps), index))
 
     def __call__(self, key: Array, batch: Batch) -> Batch:
         """One epoch's minibatches, stacked along a first axis to scan over."""

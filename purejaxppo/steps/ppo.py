@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from purejaxppo.maths.bundle import bundled_scan
 from purejaxppo.maths.keys import split, streams
-from purejaxppo.maths.statistics import sums
+from purejaxppo.maths.statistics import count, sums
 from purejaxppo.maths.trees import zeros_like
 from purejaxppo.settings.config import Config
 from purejaxppo.steps.objective import Terms
@@ -61,9 +61,9 @@ def minibatch_descent(
             rates = pace.rates(settings, context.anneal)
             params, moments, norm = optimizer.step(params, moments, grads, rates, settings)
             # Each minibatch counts by its samples that do. One that is skipped adds nothing.
-            count = minibatch.mask.sum(dtype=jnp.float32)
+            weight = count(minibatch.mask)
             figures = {**metrics, "grad_norm": norm} | ({"kl": kl} if watches_kl else {})
-            record = count, {name: count * value for name, value in figures.items()}
+            record = weight, {name: weight * value for name, value in figures.items()}
             return (params, Descent(moments, pace)), record
 
         def run_epoch(learned: tuple, number: Array, drawn: tuple) -> tuple[tuple, tuple]:
@@ -103,5 +103,5 @@ def minibatch_descent(
 
 
 def _means(records: tuple[Array, Scalars]) -> Scalars:
-    count, totals = sums(records)
-    return {name: total / jnp.maximum(count, 1) for name, total in totals.items()}
+    weight, totals = sums(records)
+    return {name: total / jnp.maximum(weight, 1) for name, total in totals.items()}

@@ -38,13 +38,11 @@ def collect(
 
     def step(loop: tuple, randomness: tuple[Array, Array]) -> tuple[tuple, tuple]:
         (bundle, starts, carry), (noise, keys) = loop, randomness
-        instances = bundle.open()
+        instances, starts = envs.restart(bundle.open(), starts, policy.env_params)
         dist, carry, seen = decide(policy, instances.current, carry)
         action = dist.draw(noise)
         actions = unfold(policy.for_env(dist, action), envs.num_envs)
-        instances, starts, now, report = envs.step(
-            keys, instances, starts, actions, policy.env_params
-        )
+        instances, now, report = envs.step(keys, instances, actions, policy.env_params)
         record = unfold((seen, dist, action), envs.num_envs), now, report
         return (Bundle.of(instances, 1), starts, carry), record
 

@@ -126,13 +126,13 @@ class Learner:
         } | checked_overrides(cfg, self._unused, overrides)
         env_params = self.task.params | self.task.checked_parameters(env_params or {})
 
-        key, model_key, env_key = streams(as_key(key), 3)
+        key, model_key = streams(as_key(key), 2)
         state = State(
             key=jax.random.key_data(key),
             update=jnp.int32(0),
             settings=settings,
             env_params=env_params,
-            instances=self._envs.reset(env_key, env_params),
+            instances=self._envs.init(env_params),
             carry={},
             running_returns=jnp.zeros(rows, jnp.float32) if cfg.normalize_reward else None,
             params=self._model.init(model_key, settings),

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purejaxppo.maths.bundle import bundled_scan
 from purejaxppo.maths.keys import as_key, derive
 from purejaxppo.parts.envs.registry import as_env
 from purejaxppo.parts.envs.task import Randomize, Task
@@ -76,7 +75,7 @@ def make_train(
     def train(key: Array, **overrides: Any) -> Output:
         state = learner.init(key, **overrides)
         evals = no_evaluation((num_updates // every, learner.cfg.eval_episodes)) if every else None
-        (state, evals), metrics = bundled_scan(step, (state, evals), jnp.arange(num_updates))
+        (state, evals), metrics = jax.lax.scan(step, (state, evals), jnp.arange(num_updates))
         return Output(learner.policy(state), state, metrics, evals)
 
     return train

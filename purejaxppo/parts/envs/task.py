@@ -99,7 +99,10 @@ class Task:
             return fresh
         state = as_state(self.env.carry_over(last.state, fresh.state), "carry_over")
         common_spec("state", fresh.state, state, "carry_over", strict=True)
-        return fresh.replace(state=cast(state, self._state_spec))
+        # An instance that has never stepped has nothing to carry over.
+        return fresh.replace(
+            state=select(last.time > 0, cast(state, self._state_spec), fresh.state)
+        )
 
     def limit(self, params: Scalars) -> Array | int | None:
         """The longest episode, where that is known."""
