@@ -1,11 +1,15 @@
 """One optimiser for all parameters, or one each for actor and critic."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
+from flax import struct
 from jax.flatten_util import ravel_pytree
 
 from purejaxppo.types import Array, PyTree, Scalars
@@ -14,46 +18,71 @@ MakeOptimizer = Callable[[Any], optax.GradientTransformation]
 Packed = dict[str, PyTree]  # each group's parameters, by the name of its rate
 
 
+class Weights(struct.PyTreeNode):
+    """The parameters, as they pass from one gradient step to the next.
+
+    Adam is elementwise, and much faster on one flat vector than leaf by leaf. A bias is read in
+    place from that vector, but a matmul needs its kernel as an array of its own. Those are cut out
+    after a step, not before the next: with over eight small jobs ready at once, XLA's CPU runtime
+    hands half to another thread, and that costs a small network a third of its time.
+    """
+
+    packed: Packed
+    kernels: PyTree
+    unpack: Callable[[Packed], PyTree] = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, packed: Packed, unpack: Callable[[Packed], PyTree]) -> "Weights":
+        return cls(
+            packed, jax.tree.map(lambda x: x if x.ndim > 1 else None, unpack(packed)), unpack
+        )
+
+    @property
+    def params(self) -> PyTree:
+        read = self.unpack(self.packed)
+        return jax.tree.map(lambda x, kernel: x if kernel is None else kernel, read, self.kernels)
+
+
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
     groups: Mapping[str, tuple[str, ...]]  # the setting that holds a rate: the networks it trains
     custom: MakeOptimizer | None
 
-    def pack(self, params: PyTree) -> tuple[Packed, Callable[[Packed], PyTree]]:
-        """The parameters as `step` takes them, and the way back.
+    def init(self, params: PyTree) -> PyTree:
+        transform = self._transform(1.0, {"adam_eps": 1.0})  # neither shapes the state
+        return {rate: transform.init(own) for rate, own in self.weights(params).packed.items()}
 
-        Adam is elementwise, and much faster on one flat vector. A user's optimiser gets names.
-        """
+    def weights(self, params: PyTree) -> Weights:
         packed, unravel = {}, {}
         for rate, roles in self.groups.items():
             own = {role: params[role] for role in roles}
+            # A user's optimiser may mask or scale by name, so it gets the tree.
             packed[rate], unravel[rate] = (own, dict) if self.custom else ravel_pytree(own)
 
         def unpack(packed: Packed) -> PyTree:
-            return params | {
-                k: v for rate in packed for k, v in unravel[rate](packed[rate]).items()
-            }
+            return functools.reduce(
+                operator.or_, (unravel[k](v) for k, v in packed.items()), params
+            )
 
-        return packed, unpack
-
-    def init(self, params: PyTree) -> PyTree:
-        transform = self._transform(1.0, {"adam_eps": 1.0})  # neither shapes the state
-        return {rate: transform.init(own) for rate, own in self.pack(params)[0].items()}
+        return Weights.of(packed, unpack)
 
     def step(
-        self, params: Packed, state: PyTree, grads: Packed, rates: Scalars, settings: Scalars
-    ) -> tuple[Packed, PyTree, Array]:
-        """New parameters and state, and the gradient's norm before clipping."""
-        params, state, norms = dict(params), dict(state), []
-        for rate, gradient in grads.items():
+        self, weights: Weights, state: PyTree, grads: PyTree, rates: Scalars, settings: Scalars
+    ) -> tuple[Weights, PyTree, Array]:
+        """New weights and state, and the gradient's norm before clipping."""
+        packed, state, norms = dict(weights.packed), dict(state), []
+        for rate, roles in self.groups.items():
+            gradient = {role: grads[role] for role in roles}
+            gradient = gradient if self.custom else ravel_pytree(gradient)[0]
             norms.append(optax.tree.norm(gradient))
             if "max_grad_norm" in settings:
                 limit = settings["max_grad_norm"]
                 gradient = optax.tree.scale(limit / jnp.maximum(norms[-1], limit), gradient)
             transform = self._transform(rates[rate], settings)
-            updates, state[rate] = transform.update(gradient, state[rate], params[rate])
-            params[rate] = optax.apply_updates(params[rate], updates)
-        return params, state, norms[0] if len(norms) == 1 else jnp.hypot(*norms)
+            updates, state[rate] = transform.update(gradient, state[rate], packed[rate])
+            packed[rate] = optax.apply_updates(packed[rate], updates)
+        norm = norms[0] if len(norms) == 1 else jnp.hypot(*norms)
+        return Weights.of(packed, weights.unpack), state, norm
 
     def _transform(self, rate: Any, settings: Mapping[str, Any]) -> optax.GradientTransformation:
         return self.custom(rate) if self.custom else optax.adam(rate, eps=settings["adam_eps"])

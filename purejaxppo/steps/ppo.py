@@ -45,31 +45,30 @@ def minibatch_descent(
         params: PyTree, state: Descent, batch: Batch, context: Context
     ) -> tuple[PyTree, Descent, Scalars]:
         settings = context.settings
-        params, unpack = optimizer.pack(params)
 
         def loss(params: PyTree, minibatch: Batch, key: Array) -> tuple[Array, tuple]:
-            terms = context.objective.terms(unpack(params), minibatch, key)
+            terms = context.objective.terms(params, minibatch, key)
             value, metrics = choose(terms)
             return value, (terms.kl, metrics)
 
         def step(batch: Batch, learned: tuple, drawn: tuple[Array, Array]) -> tuple[tuple, tuple]:
-            (params, (moments, pace)), (index, key) = learned, drawn
+            (weights, (moments, pace)), (index, key) = learned, drawn
             minibatch = context.minibatches.take(batch, index)
-            grads, (kl, metrics) = jax.grad(loss, has_aux=True)(params, minibatch, key)
+            grads, (kl, metrics) = jax.grad(loss, has_aux=True)(weights.params, minibatch, key)
             if cfg.adaptive_kl is not None:
                 pace = pace.adapted(kl, settings)
             rates = pace.rates(settings, context.anneal)
-            params, moments, norm = optimizer.step(params, moments, grads, rates, settings)
+            weights, moments, norm = optimizer.step(weights, moments, grads, rates, settings)
             # Each minibatch counts by its samples that do. One that is skipped adds nothing.
             weight = count(minibatch.mask)
             figures = {**metrics, "grad_norm": norm} | ({"kl": kl} if watches_kl else {})
             record = weight, {name: weight * value for name, value in figures.items()}
-            return (params, Descent(moments, pace)), record
+            return (weights, Descent(moments, pace)), record
 
         def run_epoch(learned: tuple, number: Array, drawn: tuple) -> tuple[tuple, tuple]:
             current = batch
             if cfg.recompute_advantages:
-                named = unpack(learned[0])
+                named = learned[0].params
                 current = jax.lax.cond(number > 0, context.reestimate, lambda _: batch, named)
             return bundled_scan(functools.partial(step, current), learned, drawn)
 
@@ -92,12 +91,13 @@ def minibatch_descent(
         orders = context.minibatches.orders(order_key, cfg.update_epochs, batch)
         drawn = orders, split(loss_key, orders.shape[:2])
         lr = state.pace.rates(settings, context.anneal)[next(iter(optimizer.groups))]
-        ((params, state), stopped), records = bundled_scan(
-            epoch, ((params, state), jnp.array(False)), (jnp.arange(cfg.update_epochs), drawn)
+        start = (optimizer.weights(params), state), jnp.array(False)
+        ((weights, state), stopped), records = bundled_scan(
+            epoch, start, (jnp.arange(cfg.update_epochs), drawn)
         )
         if cfg.lr_halve_after is not None:
             state = state._replace(pace=state.pace.after_stop(stopped, cfg.lr_halve_after))
-        return unpack(params), state, {"lr": lr} | _means(records)
+        return weights.params, state, {"lr": lr} | _means(records)
 
     return UpdateRule(init, update)
 
