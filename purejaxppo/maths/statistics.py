@@ -27,7 +27,8 @@ def sums(arrays: PyTree) -> PyTree:
         return jax.tree.map(jnp.sum, arrays)
     terms = leaves * 2 if len(leaves) == 1 else leaves  # XLA would make a lone sum a tree again
     zeros, add = [np.float32(0)] * len(terms), functools.partial(jax.tree.map, jax.lax.add)
-    return tree.unflatten(jax.lax.reduce(terms, zeros, add, range(terms[0].ndim))[: len(leaves)])
+    totals = jax.lax.reduce(terms, zeros, add, range(terms[0].ndim))
+    return jax.tree.unflatten(tree, totals[: len(leaves)])
 
 
 sums.defjvp(lambda primals, tangents: (sums(*primals), jax.tree.map(jnp.sum, *tangents)))

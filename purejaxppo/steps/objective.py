@@ -83,6 +83,8 @@ class Objective:
         extra: Array | float = 0.0
         if self.extra_loss is not None:
             extra, reported = _checked(self.extra_loss(params, batch, outputs, extra_key))
+            if clash := set(reported) & {*metrics, "grad_norm", "lr"}:
+                raise ValueError(f"extra_loss reports {sorted(clash)}, a standard name: rename it.")
             metrics |= {"extra_loss": extra, **reported}
         kl = mean(batch.dist.kl(outputs.dist))
         return Terms(mean(actor), critic, extra, kl, value_loss, metrics)

@@ -53,7 +53,8 @@ class Optimizer:
         return {rate: transform.init(own) for rate, own in self.weights(params).packed.items()}
 
     def weights(self, params: PyTree) -> Weights:
-        packed, unravel = {}, {}
+        packed: Packed = {}
+        unravel: dict[str, Callable] = {}
         for rate, roles in self.groups.items():
             own = {role: params[role] for role in roles}
             # A user's optimiser may mask or scale by name, so it gets the tree.
@@ -72,7 +73,7 @@ class Optimizer:
         """New weights and state, and the gradient's norm before clipping."""
         packed, state, norms = dict(weights.packed), dict(state), []
         for rate, roles in self.groups.items():
-            gradient = {role: grads[role] for role in roles}
+            gradient: PyTree = {role: grads[role] for role in roles}
             gradient = gradient if self.custom else ravel_pytree(gradient)[0]
             norms.append(optax.tree.norm(gradient))
             if "max_grad_norm" in settings:

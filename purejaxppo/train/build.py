@@ -1,6 +1,6 @@
 """`make_learner`: from settings and users' own parts to a `Learner`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -47,6 +47,10 @@ def make_learner(
     for name, part in functions.items():
         if part is not None and not callable(part):
             raise ValueError(f"{name} must be a function, not {type(part).__name__}.")
+    if update_rule is not None and not (
+        isinstance(update_rule, Sequence) and len(update_rule) == 2
+    ):
+        raise ValueError(f"update_rule must be a pair (init, update), not {update_rule!r}.")
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be an Agent(actor=..., critic=...), not {type(agent)}.")
 

@@ -81,8 +81,6 @@ def _environment(cfg: Config, task: Task) -> Iterator[str]:
         yield "explore_coef needs the environment's exploration_priors, and it has none."
     if cfg.stagger_starts and task.limit(task.params) is None:
         yield "stagger_starts needs to know how long an episode is: set max_episode_steps."
-    if cfg.eval_env_params and cfg.eval_every is None:
-        yield "eval_env_params applies to evaluation, which needs eval_every."
 
 
 def unused_settings(cfg: Config, model: Model, own_optimizer: bool) -> dict[str, str]:

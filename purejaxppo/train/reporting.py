@@ -1,5 +1,9 @@
 """From what the rollout and the update rule report to `Metrics`."""
 
+from typing import Any
+
+import jax.numpy as jnp
+
 from purejaxppo.maths.statistics import explained_variance, masked_mean
 from purejaxppo.steps.objective import scalars
 from purejaxppo.steps.rule import Context
@@ -10,20 +14,20 @@ _MEASURED = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction
 
 def completed(figures: Scalars, params: PyTree, batch: Batch, context: Context) -> Scalars:
     """What a user's rule does not report is measured after its update."""
-    figures = {"lr": context.lr, "grad_norm": 0.0, **figures}
+    figures = {"lr": context.lr, "grad_norm": jnp.zeros(()), **figures}
     if not set(_MEASURED) <= set(figures):
         figures = context.loss(params, batch, context.key)[1] | figures
     return scalars("update_rule", figures)
 
 
 def as_metrics(report: Report, batch: Batch, figures: Scalars, diverged: Array) -> Metrics:
-    named = {name: figures[name] for name in (*_MEASURED, "grad_norm", "lr")}
+    named: dict[str, Any] = {name: figures[name] for name in (*_MEASURED, "grad_norm", "lr")}
     info = {name: x for name, x in figures.items() if name not in named}
     if clash := set(info) & set(report.info):
         raise ValueError(f"Both the environment and the update report {sorted(clash)}: rename one.")
     std = batch.dist.std().mean(-1) if hasattr(batch.dist, "std") else None
     return Metrics(
-        **fields_of(report, Report) | {"info": report.info | info},
+        **fields_of(report.replace(info=report.info | info), Report),
         **named,
         explained_variance=explained_variance(batch.value, batch.target, batch.mask),
         action_std=None if std is None else masked_mean(std, batch.mask),

@@ -86,7 +86,8 @@ def common_spec(name: str, first: PyTree, later: PyTree, source: str, strict: bo
 
     A Python number gives way to the other side's dtype. If `strict`, two arrays must agree.
     """
-    if jax.tree.structure(first) != jax.tree.structure(later):
+    structures: list[Any] = [jax.tree.structure(tree) for tree in (first, later)]
+    if structures[0] != structures[1]:
         raise ValueError(
             f"{name} has the parts {_parts(first)} from reset, but {_parts(later)} from {source}. "
             "They must have the same structure."

@@ -90,7 +90,9 @@ def conform(name: str, value: Any, present: Any) -> Any:
         given = f"a traced {array.dtype}" if traced else repr(value)
         raise ValueError(f"The environment parameter {name!r} is of type {dtype}, not {given}.")
     if isinstance(present, numbers.Real) and not traced:
-        return type(present)(array)  # still a Python number, which the environment may rely on
+        return np.asarray(
+            array, type(present)
+        ).item()  # still a Python number, which the environment may rely on
     return jnp.asarray(array, dtype)
 
 

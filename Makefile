@@ -1,0 +1,41 @@
+# Every target sets up what it needs. For another Python: make test PYTHON=python3.12 VENV=.venv312
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= $(VENV)-peers
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
+
+.PHONY: demo test test-full lint bench bench-learning
+
+demo: $(VENV)/ready
+	$(BIN)/python -m benchmarks.demo
+
+test: $(VENV)/ready
+	$(PYTEST) -m "not slow"
+
+# The checks that `make test` leaves out.
+test-full: $(VENV)/ready
+	$(PYTEST) -m slow
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/ready $(PEERS)/ready
+	$(BIN)/python -m benchmarks.speed --peer-python $(PEERS)/bin/python $(ARGS)
+
+bench-learning: $(VENV)/ready
+	$(BIN)/python -m benchmarks.learning $(ARGS)
+
+$(VENV)/ready: pyproject.toml requirements-dev.txt requirements-jax.txt
+	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt -e ".[all]"
+	touch $@
+
+$(PEERS)/ready: benchmarks/requirements-peers.txt requirements-jax.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet -r benchmarks/requirements-peers.txt
+	touch $@

@@ -1,0 +1,3 @@
+env: inverted_pendulum
+env_params:
+  backend: spring

@@ -1,0 +1,2 @@
+env: CartPole-v1
+total_timesteps: 300_000

@@ -1,0 +1,74 @@
+import pytest
+
+from purejaxppo import Config, load_config
+from purejaxppo.settings.files import presets
+
+WANTED = Config(
+    env="é",
+    lr=3e-4,
+    total_timesteps=1_000_000,
+    hidden=(8, 8),
+    max_grad_norm=None,
+    env_params={"gravity": 12.0},
+)
+TEXTS = {
+    "yaml": "env: é\nlr: 3e-4  # a comment\ntotal_timesteps: 1e6\nhidden: [8, 8]\n"
+    "max_grad_norm: None\nenv_params:\n  gravity: 1.2e1\n",
+    "toml": 'env = "é"\nlr = 3e-4\ntotal_timesteps = 1_000_000\nhidden = [8, 8]\n'
+    'max_grad_norm = "none"\n[env_params]\ngravity = 12.0\n',
+    "json": '{"env": "é", "lr": 3e-4, "total_timesteps": 1e6, "hidden": [8, 8],\n'
+    '"max_grad_norm": null, "env_params": {"gravity": 12.0}}',
+}
+
+
+@pytest.mark.parametrize("suffix", TEXTS)
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_every_format_as_any_editor_saves_it(tmp_path, suffix, encoding, newline):
+    path = tmp_path / f"my run.{suffix.upper()}"
+    path.write_text(TEXTS[suffix], encoding=encoding, newline=newline)
+    assert load_config(path) == load_config(str(path)) == WANTED
+
+
+def test_overrides_go_on_top_and_environment_parameters_merge():
+    cfg = load_config("inverted_pendulum", lr=0.5, env_params={"n_frames": 2})
+    assert (cfg.lr, dict(cfg.env_params)) == (0.5, {"backend": "spring", "n_frames": 2})
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_preset_is_found_with_and_without_its_suite(name):
+    bare = name.split("/")[1]
+    assert load_config(name) == load_config(bare)
+    assert load_config(name).env == bare
+
+
+def test_a_purejaxrl_file(tmp_path):
+    (path := tmp_path / "old.yaml").write_text("ENV_NAME: CartPole-v1\nCLIP_EPS: 0.1\n")
+    assert load_config(path, lr=0.5).value_clip == 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.yaml", "lr: 1\nlr: 2\n", "lr is set twice"),
+        ("a.json", '{"lr": 1, "lr": 2}', "lr is set twice"),
+        ("a.yaml", "lr: [1\n", "line 1"),
+        ("a.toml", "lr: 1\n", "line 1"),
+        ("a.yaml", "", "settings by name"),
+        ("a.yaml", "gama: 0.5\n", "Did you mean 'gamma'"),
+        ("a.yaml", "gamma: 2\n", "gamma=2"),
+        ("a.yaml", "env: !!python/name:os.getcwd\n", "python/name"),
+        ("a.txt", "lr: 1\n", "must end in"),
+    ],
+)
+def test_a_bad_file_names_itself_and_the_cause(tmp_path, name, text, cause):
+    (path := tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=cause) as error:
+        load_config(path)
+    assert str(path) in str(error.value)
+
+
+def test_a_missing_file_or_preset():
+    with pytest.raises(FileNotFoundError, match=r"missing\.yaml"):
+        load_config("missing.yaml")
+    with pytest.raises(ValueError, match="Did you mean 'CartPole-v1'"):
+        load_config("cartpole")

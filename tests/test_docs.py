@@ -1,0 +1,64 @@
+"""The manual is true: its examples run, its links lead somewhere, and its settings are Config's."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from purejaxppo.settings.config import FIELDS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SETTINGS = ROOT / "docs" / "settings.md"
+HEADER = "| field | default | traced | meaning | allowed |\n"
+
+
+def read(path):
+    return path.read_text(encoding="utf-8")
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", read(page), re.S)
+
+
+def settings_page():
+    rows = [
+        f"| `{name}` | `{field.default!r}` | {'yes' if field.metadata['traced'] else ''} "
+        f"| {field.metadata['doc']} | {field.metadata['rule'].allowed} |\n"
+        for name, field in FIELDS.items()
+    ]
+    return read(SETTINGS).split(HEADER)[0] + HEADER + "| --- " * 5 + "|\n" + "".join(rows)
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_the_examples_run(page):
+    names = {"__name__": __name__}
+    exec("\n".join(examples(page)), names)
+    assert "out" not in names or not names["out"].metrics.diverged.any()
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_and_learns(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    cells, names = json.loads(read(ROOT / "notebooks" / "quickstart.ipynb"))["cells"], {}
+    exec("\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "code"), names)
+    assert names["scores"].mean() > 400
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", read(page)):
+        headings = re.findall(r"^#+ (.*)", read(page.parent / file if file else page), re.M)
+        assert anchor in [
+            "",
+            *(re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings),
+        ]
+
+
+def test_the_table_of_settings_is_current():
+    assert read(SETTINGS) == settings_page()
+
+
+if __name__ == "__main__":
+    SETTINGS.write_text(settings_page(), encoding="utf-8")
