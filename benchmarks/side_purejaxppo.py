@@ -20,7 +20,8 @@ def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
         ).returns
 
     # Counted from what ran, not from the settings: the episodes' lengths, and Adam's counter.
-    running = out.state.instances.current.time * ~out.state.instances.done
+    instances = out.state.instances.open()
+    running = instances.current.time * ~instances.done
     steps = out.metrics.episode_length_sum.sum() + running.sum()
     return figures | {
         "env_steps": int(steps),

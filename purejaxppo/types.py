@@ -76,7 +76,7 @@ class Batch(Steps):
     advantage: Array
     target: Array
     mask: Array  # valid and active: the samples that count
-    prior: Array  # the label of the ending that this step leads up to, or 0
+    prior: Array | None  # the label of the ending that this step leads up to, or 0
 
 
 class Outputs(struct.PyTreeNode):

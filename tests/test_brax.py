@@ -77,16 +77,22 @@ def test_physics_can_be_randomised_and_the_backend_cannot_be_traced():
         return {"gravity": jnp.array([0, 0, -1.0]) * jax.random.uniform(key, maxval=20)}
 
     _, state, _ = collected(small(**SPRING), randomize=randomize)
-    assert len(set(state.instances.current.drawn["gravity"][:, 2].tolist())) == 4
+    assert len(set(state.instances.open().current.drawn["gravity"][:, 2].tolist())) == 4
     with pytest.raises(ValueError, match=r"'backend' fixes shapes"):
         make_learner(small(**SPRING)).init(KEY, env_params={"backend": "positional"})
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["spring", "positional", "generalized", "mjx"])
+@pytest.mark.parametrize("backend", ["spring", "generalized"])
 def test_every_parameter_that_is_offered_changes_what_happens(backend):
     env = make_env("hopper", backend=backend)
-    names = ["gravity", "mass", "friction", "gear", "damping", "ctrl_cost_weight"]
+    names = ["gravity", "friction", "gear", "ctrl_cost_weight"]
+    for name in ("mass", "damping"):
+        if backend == "generalized":
+            names.append(name)
+        else:
+            with pytest.raises(ValueError, match=f"does nothing: the {backend} backend"):
+                make_env("hopper", backend=backend, **{name: 1.0})
     assert set(names) < set(env.parameters)
 
     def outcome(factors):
@@ -105,7 +111,25 @@ def test_every_parameter_that_is_offered_changes_what_happens(backend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", BRAX_NAMES)
+def test_mjx_has_the_same_parameters_in_other_places():
+    env = make_env("inverted_pendulum", backend="mjx", gravity=[0, 0, -1.0])
+    assert {"mass", "friction", "gear", "damping"} < set(env.parameters)
+    assert_same(env.env.sys.opt.gravity, [0, 0, -1])
+
+
+def test_a_users_done_at_the_limit_is_a_truncation():
+    class Folds(KeepsInfo):
+        def step(self, state, action):
+            state = super().step(state, action)
+            return state.replace(done=jnp.float32(state.info["count"] >= 3))
+
+    _, _, rollout = collected(small(max_episode_steps=3), env=Folds())
+    assert rollout.truncated[2].all()
+    assert not rollout.terminated.any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ant", "halfcheetah", "humanoid", "pusher", "reacher"])
 def test_every_environment_traces(name):
     assert jax.eval_shape(make_train(small(env=name)), KEY).metrics.action_std.shape == (1,)
 

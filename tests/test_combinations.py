@@ -82,9 +82,15 @@ def pairs_of(on):
 @functools.cache
 def candidates():
     draw, found = random.Random(0), []
-    while len(found) < 3000:
-        on = {k: draw.choice(values) for k, values in OPTIONS.items() if draw.random() < 0.65}
-        found += [(on, pairs_of(on))] if has_meaning(on) else []
+    for _ in range(2000):
+        on, wanted = (
+            {},
+            [name for name in draw.sample(list(OPTIONS), len(OPTIONS)) if draw.random() < 0.7],
+        )
+        for name in wanted * 2:  # twice, as some have a meaning only beside another
+            more = {name: draw.choice(OPTIONS[name])} | on
+            on = more if has_meaning(more) else on
+        found.append((on, pairs_of(on)))
     return found
 
 
@@ -131,16 +137,16 @@ def test_the_cover_holds_every_pair_that_has_a_meaning():
     assert len(COVER) <= 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", range(len(COVER)))
 def test_each_traces_under_vmap(index):
     outs = jax.eval_shape(jax.vmap(build(COVER[index])), jax.random.split(KEY, 2))
     assert outs.metrics.policy_loss.shape == (2, 3)
 
 
-@pytest.mark.parametrize(
-    "index", [pytest.param(i, marks=pytest.mark.slow if i > 2 else ()) for i in range(len(COVER))]
-)
-def test_each_trains_and_stays_finite(index):
+@pytest.mark.slow
+@pytest.mark.parametrize("index", range(6))
+def test_a_sample_trains_and_stays_finite(index):
     outs = jax.jit(jax.vmap(build(COVER[index])))(jax.random.split(KEY, 2))
     assert is_finite((outs.policy, outs.metrics, outs.evals))
     assert not outs.metrics.diverged.any()

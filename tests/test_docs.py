@@ -31,6 +31,7 @@ def settings_page():
     return read(SETTINGS).split(HEADER)[0] + HEADER + "| --- " * 5 + "|\n" + "".join(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
 def test_the_examples_run(page):
     names = {"__name__": __name__}

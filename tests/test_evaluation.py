@@ -139,3 +139,18 @@ def test_randomisation_is_for_each_instance_and_episode_and_evaluation_can_fix_i
     assert trained(cfg, env=Counter(), randomize=randomize).evals.returns.std() > 0.1
     fixed = trained(cfg.replace(eval_env_params={"pay": 3}), env=Counter(), randomize=randomize)
     assert_same(fixed.evals.returns, 12)
+    with pytest.raises(ValueError, match="which randomize draws"):
+        make_train(cfg, env=Counter(), randomize=randomize)(KEY, env_params={"pay": 1.0})
+
+
+def test_evaluation_can_have_a_longer_limit_than_training(pendulum):
+    longer = {"max_steps_in_episode": 30}
+    assert_same(evaluate(pendulum, "Pendulum-v1", KEY, env_params=longer).lengths, 30)
+    cfg = small(env="Pendulum-v1", max_episode_steps=5, eval_every=1, eval_env_params=longer)
+    out = trained(cfg)
+    assert_same((out.metrics.episode_length, out.evals.lengths), (5, 30))
+
+
+def test_the_name_keeps_the_arguments_that_the_training_object_was_built_with():
+    policy = untrained(small(), env=make_env("MemoryChain-bsuite", num_bits=3, memory_length=2))
+    assert_same(evaluate(policy, "MemoryChain-bsuite", KEY).lengths, 3)

@@ -163,3 +163,22 @@ def test_minatar_observations_fit_in_a_bit(name):
     state = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), env.reset(KEY)[0], state)
     assert env.binary_obs
     assert set(np.unique(jax.lax.scan(step, state, jax.random.split(KEY, 500))[1])) == {0, 1}
+
+
+def test_an_old_style_subclass_is_not_held_to_the_limit_of_1_that_it_inherits():
+    class OwnHorizon(OldStyle):
+        default_params = environment.EnvParams()
+
+        def is_terminal(self, state, params):
+            return state.count >= 3
+
+    assert trained(small(), env=OwnHorizon()).metrics.episode_length == 3
+
+
+def test_a_subclasss_own_step_is_not_passed_by():
+    class Generous(Pendulum):
+        def step(self, *args):
+            obs, state, _, *rest = super().step(*args)
+            return obs, state, 100.0, *rest
+
+    assert_same(collected(small(), env=Generous())[2].reward, 100)

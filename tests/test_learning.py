@@ -6,10 +6,9 @@ from benchmarks.learning import RUNS, scores
 
 
 def cases():
-    quick = {"cartpole", "cartpole-trpo", "memory-gru"}
     for name, run in RUNS.items():
         if run.target is not None:
-            yield pytest.param(name, marks=() if name in quick else pytest.mark.slow)
+            yield pytest.param(name, marks=() if name == "cartpole" else pytest.mark.slow)
 
 
 @pytest.mark.parametrize("name", list(cases()))

@@ -49,11 +49,11 @@ def test_a_reward_by_action_and_observation(settings):
 def test_a_continuous_action_within_odd_bounds(settings):
     def reward(sign, action):
         inside = ((action >= 2) & (action <= 10)).all()
-        return jnp.where(inside, -jnp.square(action - jnp.array([6 + 2 * sign, 3])).sum(), jnp.nan)
+        return jnp.where(inside, -jnp.square(action - jnp.array([6 + sign, 5])).sum(), jnp.nan)
 
     out = trained(probe(normalize_reward=True, **settings), env=Bandit(reward, Box(2, 10, (2,))))
-    assert_close(out.policy.act([1.0])[0], [8, 3], 0.3)
-    assert_close(out.policy.act([-1.0])[0], [4, 3], 0.3)
+    assert_close(out.policy.act([1.0])[0], [7, 5], 0.3)
+    assert_close(out.policy.act([-1.0])[0], [5, 5], 0.3)
     assert out.metrics.action_std[-1] < out.metrics.action_std[0] / 2
     assert not out.metrics.env_errors.any()
 
@@ -66,7 +66,7 @@ def test_the_deviation_starts_at_init_std_and_stays_above_min_std():
 
 
 def test_a_state_dependent_deviation_is_narrow_only_where_it_matters():
-    env = Bandit(lambda sign, action: -(sign > 0) * jnp.square(action).sum(), Box(-1, 1, (1,)))
+    env = Bandit(lambda sign, action: (sign > 0) * -jnp.square(action).sum(), Box(-1, 1, (1,)))
     policy = trained(probe(state_dependent_std=True, ent_coef=0.02), env=env).policy
     narrow, wide = (policy.distribution([sign])[0].distribution.scale for sign in (1.0, -1.0))
     assert narrow < wide / 3

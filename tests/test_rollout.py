@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import struct
 from gymnasium.spaces import Discrete
 
 from purejaxppo import TimeStep, evaluate, make_learner, make_train
@@ -104,7 +105,9 @@ def test_staggered_starts_spread_the_first_endings_and_stay_out_of_the_metrics()
 
 
 def test_carry_over_keeps_what_outlives_an_episode():
+    @struct.dataclass
     class Levels:
+        rise: int = 1
         action_space = Discrete(2)
 
         def reset(self, key):
@@ -114,9 +117,11 @@ def test_carry_over_keeps_what_outlives_an_episode():
             return state, TimeStep(obs=0.0, reward=state["level"], terminated=True)
 
         def carry_over(self, last, fresh):
-            return {"level": last["level"] + 1}
+            return {"level": last["level"] + self.rise}
 
-    assert_same(collected(small(), env=Levels())[2].reward[:, 0], np.arange(10, 18))
+    learner = make_learner(small(), env=Levels())
+    _, rollout = jax.jit(learner.collect)(learner.init(KEY, env_params={"rise": 5}))
+    assert_same(rollout.reward[:, 0], np.arange(10, 50, 5))
 
 
 def test_a_step_that_is_not_finite_is_left_out_and_its_instance_reset():

@@ -12,7 +12,7 @@ def everything(x):
     return jnp.ones(len(x), bool)
 
 
-@pytest.mark.parametrize("size", [1, 100, 8192, 1_000_000])
+@pytest.mark.parametrize("size", [1, 100, 8192, 32768, 1_000_000])
 def test_sums_are_accurate_at_any_size(size):
     x = np.random.default_rng(0).uniform(size=size).astype(np.float32)
     assert_close(sums({"a": x, "b": 2 * x})["b"], 2 * x.sum(dtype=float))

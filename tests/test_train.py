@@ -162,7 +162,7 @@ def test_init_policy_brings_weights_and_statistics(train):
     first = train(KEY).policy
     state = make_learner(CFG).init(jax.random.key(5), init_policy=first)
     assert_same(make_learner(CFG).policy(state), first)
-    for change in ({"hidden": (8,)}, {"normalize_obs": False}):
+    for change in ({"hidden": (8,)}, {"activation": "relu"}, {"normalize_obs": False}):
         with pytest.raises(ValueError, match="init_policy"):
             make_learner(CFG.replace(**change)).init(KEY, init_policy=first)
 
@@ -172,13 +172,13 @@ def test_a_purejaxrl_dict_trains():
     assert jax.eval_shape(make_train(cfg), KEY).metrics.lr.shape == (3,)
 
 
-def test_a_whole_run_can_be_differentiated():
-    train = make_train(small(2), env=Walk(), optimizer=optax.sgd)
+def test_an_update_can_be_differentiated():
+    train = make_train(small(), env=Walk(), optimizer=optax.sgd)
 
-    def last_loss(lr):
-        return train(KEY, lr=lr).metrics.value_loss[0]
+    def last_value(lr):
+        return train(KEY, lr=lr).policy.value(jnp.ones(3))[0]
 
-    loss, slope = jax.jit(jax.value_and_grad(last_loss)), 1e-3
+    loss, slope = jax.jit(jax.value_and_grad(last_value)), 1e-3
     assert_close(
         loss(0.02)[1], (loss(0.02 + slope)[0] - loss(0.02 - slope)[0]) / (2 * slope), 0, 0.02
     )

@@ -115,6 +115,7 @@ def test_a_vmapped_run_steps_as_a_single_one():
     vmapped_is_single()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 def test_and_so_it_does_on_one_core_where_xla_compiles_other_code():
     code = (

@@ -59,7 +59,8 @@ class Bundle(struct.PyTreeNode):
             for index in group:
                 shape, dtype = self.leaves[index]
                 start, end = end, end + math.prod(shape)
-                found[index] = array[..., start:end].reshape(array.shape[:-1] + shape).astype(dtype)
+                leaf = array[..., start:end].reshape(array.shape[:-1] + shape)
+                found[index] = leaf if leaf.dtype == dtype else leaf.astype(dtype)
         return self.tree.unflatten([found[index] for index in range(len(found))])
 
 

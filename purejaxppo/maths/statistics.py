@@ -1,6 +1,8 @@
 """Means over the samples that count, and running moments."""
 
 import functools
+import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +14,9 @@ from purejaxppo.types import Array, PyTree
 
 # A batch always gets at least this share. Far below it, float32 rounds its effect away.
 _SMALLEST_SHARE = 1e-5
-# Adding more numbers than this one after another loses precision, which a tree of sums keeps.
+# Adding more numbers than this one after another loses precision, so they are summed in blocks.
 _LONGEST_PLAIN_SUM = 2**13
+_BLOCKS = 256
 
 
 @jax.custom_jvp
@@ -23,12 +26,21 @@ def sums(arrays: PyTree) -> PyTree:
     On a CPU `jnp.sum` is three kernels for each array, and this is one for them all.
     """
     leaves, tree = jax.tree.flatten(arrays)
-    if not leaves or leaves[0].size > _LONGEST_PLAIN_SUM:
+    if not leaves:
+        return arrays
+    size = leaves[0].size
+    rows = math.gcd(size, _BLOCKS) if size > _LONGEST_PLAIN_SUM else 1
+    if size // rows > _LONGEST_PLAIN_SUM:
         return jax.tree.map(jnp.sum, arrays)
-    terms = leaves * 2 if len(leaves) == 1 else leaves  # XLA would make a lone sum a tree again
-    zeros, add = [np.float32(0)] * len(terms), functools.partial(jax.tree.map, jax.lax.add)
-    totals = jax.lax.reduce(terms, zeros, add, range(terms[0].ndim))
-    return jax.tree.unflatten(tree, totals[: len(leaves)])
+
+    def total(terms: Sequence[Array], axes: Sequence[int]) -> Sequence[Array]:
+        zeros, add = [np.float32(0)] * len(terms), functools.partial(jax.tree.map, jax.lax.add)
+        return jax.lax.reduce(list(terms), zeros, add, axes)
+
+    terms: Sequence[Array] = leaves * 2 if len(leaves) == 1 else leaves  # XLA splits a lone sum
+    if rows > 1:
+        terms = total([x.reshape(rows, -1) for x in terms], [1])
+    return jax.tree.unflatten(tree, total(terms, range(terms[0].ndim))[: len(leaves)])
 
 
 sums.defjvp(lambda primals, tangents: (sums(*primals), jax.tree.map(jnp.sum, *tangents)))

@@ -35,13 +35,13 @@ class View:
 
     @classmethod
     def of(cls, spec: PyTree, space: Any, convolved: bool) -> Self:
-        """All of it. `spec` has an axis of agents; `space` is the observation space, if any."""
+        """All of it. `spec` is one agent's; `space` is the observation space, if any."""
         is_dict = isinstance(spec, Mapping)
         specs = spec if is_dict else {_ONLY: spec}
         spaces = getattr(space, "spaces", space) if is_dict else {_ONLY: space}
         fields = []
         for name in sorted(specs):
-            shape = specs[name].shape[1:]
+            shape = specs[name].shape
             own = spaces.get(name) if isinstance(spaces, Mapping) else None
             categories = int(getattr(own, "n", 0)) if shape == () else 0
             first = int(getattr(own, "start", 0)) if categories else 0

@@ -43,7 +43,9 @@ def _row(name: str, prior: Any, actions: Actions) -> tuple[Distribution, np.ndar
         """One dimension's parameters. Where it is left free, any valid ones will do."""
         if index not in named:
             return [np.ones(shape, np.float32) for _ in attributes]
-        given = getattr(named[index], "distribution", named[index])  # inside an Independent
+        given = named[index]
+        if hasattr(given, "reinterpreted_batch_ndims"):  # an Independent
+            given = given.distribution
         whole = () if isinstance(prior, Mapping) else (size,)
         try:
             values = [_parameter(given, attribute) for attribute in attributes]

@@ -42,15 +42,15 @@ def evaluate(
     origin = policy.origin
 
     if isinstance(env, str) and full_name(env) == origin.name:
-        task = _named_task(origin._replace(env_params=Params({**origin.env_params, **concrete})))
-        params = task.inherited(_named_task(origin), policy.env_params, fixed=concrete)
+        task = _named_task(origin, concrete)
+        params = task.inherited(_named_task(origin, Params({})), policy.env_params, fixed=concrete)
     elif isinstance(env, str):
-        task = _named_task(Origin(env, concrete, None, origin.action_repeat))
+        task = _named_task(Origin(env, Params({}), None, origin.action_repeat), concrete)
         params = task.params
     else:
         env = as_env(env, concrete)
         limit = origin.max_episode_steps if name_of(env) == origin.name else None
-        task = Task(env, max_episode_steps=limit, action_repeat=origin.action_repeat)
+        task = Task(env, max_episode_steps=limit, action_repeat=origin.action_repeat, keep=given)
         params = task.params
 
     check_fit(policy, task)
@@ -113,20 +113,24 @@ def check_fit(policy: Policy, task: Task) -> None:
     ours, theirs = policy.model.actions, task.actions
     if (ours.shape, getattr(ours, "sizes", None)) != (theirs.shape, getattr(theirs, "sizes", None)):
         raise ValueError(f"The policy does not fit the action space {task.env.action_space}.")
-    one_agent = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), task.obs_spec)
     try:
-        jax.eval_shape(policy.model.actor_view.checked, one_agent)
+        jax.eval_shape(policy.model.actor_view.checked, task.obs_spec)
     except ValueError:
         wanted = jax.tree.map(jnp.shape, policy.model.actor_view.example())
-        found = jax.tree.map(jnp.shape, one_agent)
+        found = jax.tree.map(jnp.shape, task.obs_spec)
         raise ValueError(f"The policy needs observations of shape {wanted}, not {found}.") from None
 
 
 @functools.lru_cache(maxsize=16)
-def _named_task(origin: Origin) -> Task:
+def _named_task(origin: Origin, changes: Params) -> Task:
     """Kept, so that a second evaluation by name compiles nothing."""
-    env = make_env(origin.name, **origin.env_params)
-    return Task(env, max_episode_steps=origin.max_episode_steps, action_repeat=origin.action_repeat)
+    env = make_env(origin.name, **{**origin.env_params, **changes})
+    return Task(
+        env,
+        max_episode_steps=origin.max_episode_steps,
+        action_repeat=origin.action_repeat,
+        keep=changes,
+    )
 
 
 def _is_traced(value: Any) -> bool:

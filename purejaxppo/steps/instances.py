@@ -49,7 +49,7 @@ class VectorEnv:
     def pool_size(self) -> int:
         return max(self.num_envs, _SMALLEST_POOL)
 
-    def init(self, params: Scalars) -> Instances:
+    def init(self, params: Scalars) -> Bundle:
         """Instances that wait for their first episode. Only `restart` compiles the reset."""
         one = jax.eval_shape(
             lambda: self.task.reset(jax.random.key(0, impl="threefry2x32"), params)
@@ -60,7 +60,7 @@ class VectorEnv:
             share = jnp.arange(1, self.num_envs + 1) / self.num_envs
             deadline = jnp.ceil(share * limit).astype(jnp.int32)
         zeros = jnp.zeros(self.num_envs, jnp.float32)
-        return Instances(current, jnp.ones(self.num_envs, bool), zeros, deadline)
+        return Bundle.of(Instances(current, jnp.ones(self.num_envs, bool), zeros, deadline), 1)
 
     def empty_starts(self, key: Array, instances: Instances) -> Starts:
         shaped = Bundle.of(instances.current, 1)
@@ -73,7 +73,7 @@ class VectorEnv:
         """Begin a new episode in each instance that is done."""
         done, last = instances.done, instances.current
         starts, fresh = self._next_starts(starts, done, params)
-        current = select(done, jax.vmap(self.task.follow)(last, fresh), last)
+        current = select(done, jax.vmap(self.task.follow, (0, 0, None))(last, fresh, params), last)
         so_far = jnp.where(done, 0.0, instances.episode_return)
         return instances.replace(current=current, episode_return=so_far), starts
 

@@ -70,7 +70,7 @@ class Objective:
         actor = each["policy_loss"]
         if "ent_coef" in settings:
             actor -= settings["ent_coef"] * each["entropy"]
-        if self.priors is not None:
+        if self.priors is not None and batch.prior is not None:
             each["explore_kl"] = self.priors.kl(outputs.dist, batch.prior)
             actor += settings["explore_coef"] * each["explore_kl"]
         value_loss = mean(each["value_loss"])

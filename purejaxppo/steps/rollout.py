@@ -11,7 +11,7 @@ from purejaxppo.maths.statistics import masked_mean, sums
 from purejaxppo.maths.trees import add_axis, fold, take, unfold
 from purejaxppo.parts.envs.task import Instance
 from purejaxppo.parts.policy import Carry, Policy
-from purejaxppo.steps.instances import Instances, VectorEnv
+from purejaxppo.steps.instances import VectorEnv
 from purejaxppo.types import Array, PyTree, Report, Rollout, Steps
 
 AnySteps = TypeVar("AnySteps", bound=Steps)
@@ -30,10 +30,11 @@ def initial_carry(policy: Policy, rows: int) -> Carry:
 
 
 def collect(
-    key: Array, policy: Policy, envs: VectorEnv, instances: Instances, carry: Carry, num_steps: int
-) -> tuple[Instances, Carry, Rollout]:
+    key: Array, policy: Policy, envs: VectorEnv, bundle: Bundle, carry: Carry, num_steps: int
+) -> tuple[Bundle, Carry, Rollout]:
+    """`num_steps` steps of the `Instances` in `bundle`."""
     # Experience is data. That also lets users differentiate an update, loops and all.
-    policy, instances, carry = jax.lax.stop_gradient((policy, instances, carry))
+    policy, bundle, carry = jax.lax.stop_gradient((policy, bundle, carry))
     action_key, step_key, reset_key = streams(key, 3)
 
     def step(loop: tuple, randomness: tuple[Array, Array]) -> tuple[tuple, tuple]:
@@ -47,10 +48,11 @@ def collect(
         return (Bundle.of(instances, 1), starts, carry), record
 
     # Drawn in one go: at each step, the generator would cost more than a small environment.
+    instances = bundle.open()
     like = jax.eval_shape(decide, policy, instances.current, carry["actor"])[0]
     noise = like.noise(action_key, (num_steps,))
     keys = split(step_key, (num_steps, envs.num_envs))
-    loop = (Bundle.of(instances, 1), envs.empty_starts(reset_key, instances), carry["actor"])
+    loop = (bundle, envs.empty_starts(reset_key, instances), carry["actor"])
     (bundle, _, actor_carry), (decided, now, reports) = bundled_scan(step, loop, (noise, keys), 1)
 
     def per_agent(x: Array) -> Array:
@@ -74,7 +76,7 @@ def collect(
         report=_summed(reports),
     )
     rollout, critic_carry = with_values(policy, rollout)
-    return bundle.open(), {"actor": actor_carry, "critic": critic_carry}, rollout
+    return bundle, {"actor": actor_carry, "critic": critic_carry}, rollout
 
 
 def with_values(policy: Policy, steps: AnySteps) -> tuple[AnySteps, PyTree]:

@@ -48,7 +48,9 @@ def make_batch(cfg: Config, settings: Scalars, policy: Policy, steps: Steps) -> 
     mask = steps.valid & steps.active
     if cfg.normalize_advantages == "batch":
         advantage = standardize(advantage, mask)
-    prior = coming_endings(steps.ending, steps.terminated | steps.truncated, cfg.explore_steps)
+    prior = None
+    if cfg.explore_coef is not None:
+        prior = coming_endings(steps.ending, steps.terminated | steps.truncated, cfg.explore_steps)
     return Batch(
         **fields_of(steps, Steps),
         advantage=jnp.where(mask, advantage, 0.0),

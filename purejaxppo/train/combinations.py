@@ -88,6 +88,8 @@ def unused_settings(cfg: Config, model: Model, own_optimizer: bool) -> dict[str,
     unused = {}
     if cfg.algorithm != "trpo":
         unused["max_kl"] = unused["cg_damping"] = "algorithm='trpo' in Config"
+    elif cfg.critic_lr is not None:
+        unused["lr"] = "critic_lr=None in Config, as TRPO's only optimiser is the critic's"
     if not cfg.normalize_obs:
         unused["obs_clip"] = "normalize_obs in Config"
     if not model.has_std:

@@ -27,7 +27,7 @@ from purejaxppo.steps.rule import Context, UpdateRule
 from purejaxppo.steps.targets import VALUE_DECAY, in_critic_units, make_batch, scale_rewards
 from purejaxppo.train.reporting import as_metrics, completed
 from purejaxppo.train.state import State, checked_overrides, started_from
-from purejaxppo.types import Array, Batch, Metrics, PyTree, Rollout
+from purejaxppo.types import Array, Batch, Metrics, PyTree, Rollout, Scalars
 
 
 class Learner:
@@ -122,9 +122,11 @@ class Learner:
         settings = {
             name: jnp.float32(getattr(cfg, name))
             for name in CONTINUOUS
-            if getattr(cfg, name) is not None and name not in self._unused
+            if getattr(cfg, name) is not None
         } | checked_overrides(cfg, self._unused, overrides)
-        env_params = self.task.params | self.task.checked_parameters(env_params or {})
+        env_params = self.task.params | self._checked_env_params(env_params)
+        if init_policy is not None and "init_std" in overrides:
+            raise ValueError("init_std only shapes the first parameters, which init_policy gives.")
 
         key, model_key = streams(as_key(key), 2)
         state = State(
@@ -143,7 +145,7 @@ class Learner:
             diverged=jnp.array(False),
         )
         if init_policy is not None:
-            state = started_from(init_policy, state)
+            state = started_from(init_policy, self._model, state)
         return state.replace(
             carry=initial_carry(self.policy(state), rows), rule_state=self._rule.init(state.params)
         )
@@ -156,7 +158,7 @@ class Learner:
             raise ValueError("init_std only shapes the first parameters: give it to init.")
         return state.replace(
             settings=state.settings | checked_overrides(self.cfg, self._unused, overrides),
-            env_params=state.env_params | self.task.checked_parameters(env_params or {}),
+            env_params=state.env_params | self._checked_env_params(env_params),
         )
 
     def policy(self, state: State) -> Policy:
@@ -172,6 +174,14 @@ class Learner:
             model=self._model,
             origin=self._origin,
         )
+
+    def _checked_env_params(self, values: Mapping[str, Any] | None) -> Scalars:
+        checked = self.task.checked_parameters(values or {})
+        if checked and self.task.randomize:
+            drawn = jax.eval_shape(self.task.reset, jax.random.key(0), self.task.params).drawn
+            if both := sorted(set(checked) & set(drawn)):
+                raise ValueError(f"env_params would do nothing for {both}, which randomize draws.")
+        return checked
 
     def timesteps(self, state: State) -> Any:
         """The steps so far, exact at any size. It runs on the host, not under jit."""

@@ -96,6 +96,7 @@ def make_evaluator(learner: Learner, env: Any) -> Callable[[State], Evaluation]:
             max_episode_steps=cfg.max_episode_steps,
             action_repeat=cfg.action_repeat,
             randomize=draw_the_rest if randomize else None,
+            keep=fixed,
         )
 
     def evaluate(state: State) -> Evaluation:

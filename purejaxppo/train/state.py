@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from purejaxppo.maths.bundle import Bundle
 from purejaxppo.maths.statistics import Moments
+from purejaxppo.parts.model import Model
 from purejaxppo.parts.policy import Carry, Policy
 from purejaxppo.settings.config import CONTINUOUS, FIELDS, Config, check_names
-from purejaxppo.steps.instances import Instances
-from purejaxppo.types import Array, PyTree, Scalars
+from purejaxppo.types import Array, PyTree, Scalars, fields_of
 
 
 class State(struct.PyTreeNode):
@@ -21,7 +22,7 @@ class State(struct.PyTreeNode):
     update: Array  # updates so far. Steps would overflow, so the host derives them
     settings: Scalars
     env_params: Scalars
-    instances: Instances
+    instances: Bundle  # of `Instances`
     carry: Carry
     running_returns: Array | None  # what `normalize_reward` takes the deviation of
     params: PyTree
@@ -56,10 +57,16 @@ def checked_overrides(
     return checked
 
 
-def started_from(policy: Policy, state: State) -> State:
+def started_from(policy: Policy, model: Model, state: State) -> State:
     """`state` with a trained policy's weights and statistics."""
     if not isinstance(policy, Policy):
         raise ValueError(f"init_policy must be a policy, such as out.policy, not {type(policy)}.")
+    for name, part in fields_of(model, Model).items():
+        # A user's module may hold functions, which cannot be compared. Its shapes still are.
+        if not getattr(part, "per_sample", False) and part != (
+            other := getattr(policy.model, name)
+        ):
+            raise ValueError(f"init_policy does not fit: its {name} is {other}, not {part}.")
     needs = {
         "params": "the same environment shapes and network settings",
         "obs_moments": "the same normalize_obs",

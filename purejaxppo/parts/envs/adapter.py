@@ -8,6 +8,7 @@ class Adapter:
 
     limit_parameter: ClassVar[str]  # the parameter that holds the suite's time limit
     name: str
+    arguments: dict[str, Any]  # what `make_env` needs, beside `parameters`, to build it again
     # Observations are all 0 or 1, so the rollout may keep them in a quarter of the memory.
     binary_obs: bool = False
 
@@ -32,8 +33,8 @@ class Adapter:
         raise NotImplementedError
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        """What `make_env` needs, beside the name and `parameters`, to build this one again."""
+    def inert(self) -> dict[str, str]:
+        """Parameters that others of the suite have, each with why it would do nothing here."""
         return {}
 
     def replace(self, **parameters: Any) -> Self:

@@ -48,6 +48,7 @@ class BraxState(NamedTuple):
 class BraxEnv(Adapter):
     env: Any
     name: str
+    arguments: dict[str, Any]
     episode_length: Any = 1000
 
     limit_parameter = "episode_length"
@@ -62,6 +63,7 @@ class BraxEnv(Adapter):
         physics = {
             name: functools.reduce(getattr, path.split("."), raw.sys)
             for name, path in _physics(raw).items()
+            if name not in self.inert
         }
         # brax keeps a constructor's argument, such as a reward's weight, as `_argument`.
         kept = {name: getattr(raw, f"_{name}", None) for name in _arguments(type(raw))}
@@ -73,8 +75,14 @@ class BraxEnv(Adapter):
         return _arguments(type(self.env.unwrapped)) - set(self.parameters)
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        return {"backend": self.env.backend} if _physics(self.env.unwrapped) else {}
+    def inert(self) -> dict[str, str]:
+        raw = self.env.unwrapped
+        if not _physics(raw) or raw.backend not in ("spring", "positional"):
+            return {}
+        reasons = {"damping": f"the {raw.backend} backend ignores the joints' damping"}
+        if raw.sys.spring_mass_scale == 1:
+            reasons["mass"] = f"the {raw.backend} backend gives each link of this model mass 1"
+        return reasons
 
     def replace(self, **parameters: Any) -> Self:
         limit = parameters.pop("episode_length", self.episode_length)
@@ -89,11 +97,14 @@ class BraxEnv(Adapter):
         # brax writes into the dicts of the state that it is given, so it gets copies.
         inner = self.env.step(jax.tree.map(lambda x: x, state.inner), action)
         time = state.time + 1
+        terminated, truncated = jnp.asarray(inner.done, bool), time >= self.episode_length
+        if not type(self.env.unwrapped).__module__.startswith("brax."):
+            terminated &= ~truncated  # a user's `done` may hold the limit, and we cannot lift it
         return BraxState(inner, time), TimeStep(
             inner.obs,
             reward=inner.reward,
-            terminated=jnp.asarray(inner.done, bool),
-            truncated=time >= self.episode_length,
+            terminated=terminated,
+            truncated=truncated,
             info={name: value for name, value in inner.metrics.items() if jnp.isscalar(value)},
         )
 
@@ -135,7 +146,7 @@ def make(name: str, parameters: dict[str, Any]) -> BraxEnv:
         warnings.filterwarnings("ignore", "Brax System, pip")  # a notice about its maintenance
         env = envs.get_environment(name, **arguments)
     rest = {k: v for k, v in parameters.items() if k not in arguments}
-    return with_parameters(BraxEnv(env, f"brax/{name}"), rest)
+    return with_parameters(BraxEnv(env, f"brax/{name}", arguments), rest)
 
 
 def adapt(env: Any) -> BraxEnv:
@@ -160,4 +171,5 @@ def adapt(env: Any) -> BraxEnv:
     env = stripped(env)
     kind = type(env.unwrapped)
     name = next((name for name, known in envs._envs.items() if known is kind), kind.__name__)
-    return BraxEnv(env, f"brax/{name}", limit)
+    arguments = {"backend": env.backend} if _physics(env.unwrapped) else {}
+    return BraxEnv(env, f"brax/{name}", arguments, limit)

@@ -106,6 +106,13 @@ def common_spec(name: str, first: PyTree, later: PyTree, source: str, strict: bo
     return jax.tree.map_with_path(common, first, later)
 
 
+def one_agent(spec: PyTree) -> PyTree:
+    """Shapes and dtypes without the axis of agents."""
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype, weak_type=x.weak_type), spec
+    )
+
+
 def _parts(tree: PyTree) -> str:
     paths = [jax.tree_util.keystr(path) or "array" for path, _ in jax.tree.leaves_with_path(tree)]
     return f"{type(tree).__name__}({', '.join(paths)})"

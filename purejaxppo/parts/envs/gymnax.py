@@ -31,6 +31,7 @@ class GymnaxEnv(Adapter):
     env: Any
     params: Any
     name: str
+    arguments: dict[str, Any]
 
     limit_parameter = "max_steps_in_episode"
 
@@ -78,10 +79,15 @@ class GymnaxEnv(Adapter):
         state = Clocked(after, state.time + 1) if isinstance(state, Clocked) else after
 
         terminated = jnp.asarray(done, bool)
-        if self._overrides("is_truncated"):
+        if _overrides(self.env, "is_truncated"):
             truncated = self.env.is_truncated(after, self.params)
         else:
-            truncated = state.time >= self.parameters.get(self.limit_parameter, _NO_LIMIT)
+            limit = self.parameters.get(self.limit_parameter, _NO_LIMIT)
+            if _overrides(
+                self.env, "is_terminal"
+            ):  # the old style inherits a 1 that it never meant
+                limit = jnp.where(limit == 1, _NO_LIMIT, limit)
+            truncated = state.time >= limit
         if not type(self.env).__module__.startswith("gymnax."):
             terminated &= jnp.logical_not(truncated) | self._ends_without_limit(key, before, action)
         return state, _time_step(obs, reward, terminated, truncated, info)
@@ -92,16 +98,13 @@ class GymnaxEnv(Adapter):
         if self.limit_parameter in self.parameters:
             params = dataclasses.replace(params, **{self.limit_parameter: _NO_LIMIT})
         # Only the old style overrides `is_terminal`, and it may spell its limit as a constant.
-        if self._overrides("is_terminal") and hasattr(state, "time"):
+        if _overrides(self.env, "is_terminal") and hasattr(state, "time"):
             state = state.replace(time=jnp.zeros_like(state.time))
         return jnp.asarray(self.env.step_env(key, state, action, params)[3], bool)
 
-    def _overrides(self, method: str) -> bool:
-        return getattr(type(self.env), method) is not getattr(Environment, method)
-
 
 class WrappedGymnaxEnv(GymnaxEnv):
-    """A wrapper changes `step` and `reset` alone, so `step_env` would silently pass it by."""
+    """For a wrapper or subclass with its own `step` or `reset`, which `step_env` would pass by."""
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         obs, state = self.env.reset(key, self.params)
@@ -112,8 +115,8 @@ class WrappedGymnaxEnv(GymnaxEnv):
         info = dict(info)
         if "final_observation" not in info:
             raise ValueError(
-                f"The gymnax wrapper {type(self.env).__name__} must pass on `info`, which holds "
-                "an episode's last observation. Or give the environment without it."
+                f"{type(self.env).__name__}.step must pass on gymnax's info['final_observation']. "
+                "Or leave `step` alone, and override `step_env`."
             )
         terminated, truncated = (jnp.asarray(info.pop(k), bool) for k in _FLAGS)
         obs = select(terminated | truncated, info.pop("final_observation"), obs)
@@ -131,6 +134,10 @@ def _time_step(obs: PyTree, reward: Any, terminated: Any, truncated: Any, info: 
     return TimeStep(obs, reward=reward, terminated=terminated, truncated=truncated, info=scalars)
 
 
+def _overrides(env: Any, method: str) -> bool:
+    return getattr(type(env), method) is not getattr(Environment, method)
+
+
 def _arguments(env: Any) -> set[str]:
     own = inspect.signature(type(env)).parameters.values() if isinstance(env, Environment) else ()
     return {argument.name for argument in own if argument.kind is argument.POSITIONAL_OR_KEYWORD}
@@ -145,11 +152,12 @@ def make(name: str, parameters: dict[str, Any]) -> GymnaxEnv:
     arguments = {k: v for k, v in parameters.items() if k in _arguments(env)}
     if arguments:
         env, params = gymnax.make(name, **arguments)
-    adapter = dataclasses.replace(adapt(env, params), name=f"gymnax/{name}")
+    adapter = dataclasses.replace(adapt(env, params), name=f"gymnax/{name}", arguments=arguments)
     return with_parameters(adapter, {k: v for k, v in parameters.items() if k not in arguments})
 
 
 def adapt(env: Any, params: Any = None) -> GymnaxEnv:
-    kind = GymnaxEnv if isinstance(env, Environment) else WrappedGymnaxEnv
+    plain = isinstance(env, Environment) and not any(_overrides(env, m) for m in ("step", "reset"))
+    kind = GymnaxEnv if plain else WrappedGymnaxEnv
     name = f"gymnax/{getattr(env, 'name', type(env).__name__)}"
-    return kind(env, env.default_params if params is None else params, name)
+    return kind(env, env.default_params if params is None else params, name, {})

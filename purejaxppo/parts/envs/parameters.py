@@ -45,17 +45,24 @@ def numeric_parameters(env: Any) -> dict[str, Any]:
     return {k: v for k, v in parameters(env).items() if k not in fixed and _is_numeric(v)}
 
 
+def check_name(env: Any, name: str) -> None:
+    if isinstance(env, Adapter) and name in env.inert:
+        raise ValueError(f"The environment parameter {name!r} does nothing: {env.inert[name]}.")
+    known = {*parameters(env), *structural(env)}
+    if name not in known:
+        raise unknown_name("environment parameter", name, known)
+
+
 def with_parameters(env: Any, changes: Mapping[str, Any]) -> Any:
     """A copy of `env` with checked changes."""
     known, numeric = parameters(env), numeric_parameters(env)
     for name in changes:
-        if name not in known and name in structural(env):
+        check_name(env, name)
+        if name not in known:
             raise ValueError(
                 f"The environment parameter {name!r} is fixed when the environment is built: "
                 "give the environment by name, or build it with that value."
             )
-        if name not in known:
-            raise unknown_name("environment parameter", name, {*known, *structural(env)})
     checked = {
         name: conform(name, value, numeric[name]) if name in numeric else value
         for name, value in changes.items()

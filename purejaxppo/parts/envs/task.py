@@ -16,8 +16,8 @@ from purejaxppo.maths.trees import all_finite, select, zeros_like
 from purejaxppo.parts.actions import Choices, bounds_of, read_action_space
 from purejaxppo.parts.envs import parameters
 from purejaxppo.parts.envs.adapter import Adapter
-from purejaxppo.parts.envs.checks import as_state, cast, checked, common_spec
-from purejaxppo.settings.rules import COUNT, unknown_name
+from purejaxppo.parts.envs.checks import as_state, cast, checked, common_spec, one_agent
+from purejaxppo.settings.rules import COUNT
 from purejaxppo.types import Array, PyTree, Scalars, TimeStep
 
 Randomize = Callable[[Array], Mapping[str, Any]]
@@ -46,12 +46,15 @@ class Task:
         max_episode_steps: int | None = None,
         action_repeat: int = 1,
         randomize: Randomize | None = None,
+        keep: Collection[str] = (),
     ) -> None:
+        """`keep` names parameters that were given last, so `max_episode_steps` leaves them be."""
         self.is_suite = isinstance(env, Adapter)
-        if self.is_suite and max_episode_steps and env.limit_parameter in env.parameters:
-            env = parameters.with_parameters(env, {env.limit_parameter: max_episode_steps})
+        self._limit_name = env.limit_parameter if self.is_suite else "max_episode_steps"
+        if max_episode_steps and self._limit_name in set(parameters.parameters(env)) - set(keep):
+            env = parameters.with_parameters(env, {self._limit_name: max_episode_steps})
         self.env = env
-        self.max_episode_steps = max_episode_steps or getattr(env, "max_episode_steps", None)
+        self.max_episode_steps = max_episode_steps
         self.action_repeat = action_repeat
         self.randomize = randomize
         declared = getattr(env, "num_agents", None)
@@ -65,6 +68,7 @@ class Task:
         self.params = self._traceable_parameters()
         self._state_spec, obs_spec = self._specs(self.params)
         binary = self.is_suite and env.binary_obs
+        # One agent's.
         self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
 
     def reset(self, key: Array, params: Scalars) -> Instance:
@@ -93,12 +97,11 @@ class Task:
         keys = split(key, (self.action_repeat,))
         return jax.lax.scan(repeat, (instance, nothing), keys)[0]
 
-    def follow(self, last: Instance, fresh: Instance) -> Instance:
+    def follow(self, last: Instance, fresh: Instance, params: Scalars) -> Instance:
         """The next episode, with whatever the environment carries over from the last."""
         if not hasattr(self.env, "carry_over"):
             return fresh
-        state = as_state(self.env.carry_over(last.state, fresh.state), "carry_over")
-        common_spec("state", fresh.state, state, "carry_over", strict=True)
+        state = self._carried(last.state, fresh.state, {**params, **fresh.drawn})
         # An instance that has never stepped has nothing to carry over.
         return fresh.replace(
             state=select(last.time > 0, cast(state, self._state_spec), fresh.state)
@@ -106,9 +109,8 @@ class Task:
 
     def limit(self, params: Scalars) -> Array | int | None:
         """The longest episode, where that is known."""
-        if self.max_episode_steps or not self.is_suite:
-            return self.max_episode_steps
-        return {**self.env.parameters, **params}.get(self.env.limit_parameter)
+        otherwise = self.max_episode_steps or getattr(self.env, "max_episode_steps", None)
+        return {**parameters.parameters(self.env), **params}.get(self._limit_name, otherwise)
 
     def bounds(self, params: Scalars) -> tuple[Array, Array] | None:
         env = parameters.replace(self.env, params)
@@ -118,10 +120,8 @@ class Task:
         """Values for some of the traceable parameters, as arrays like those in `params`."""
         if not isinstance(values, Mapping):
             raise ValueError(f"Environment parameters come as a dict by name, not {values!r}.")
-        known = {*parameters.parameters(self.env), *parameters.structural(self.env)}
         for name in values:
-            if name not in known:
-                raise unknown_name("environment parameter", name, known)
+            parameters.check_name(self.env, name)
             if name not in self.params:
                 raise ValueError(
                     f"The environment parameter {name!r} fixes shapes or structure, so it cannot "
@@ -141,11 +141,13 @@ class Task:
     def _step_once(
         self, key: Array, before: Instance, action: Array, params: Scalars
     ) -> tuple[Instance, TimeStep]:
-        state, now = self._step(key, before.state, action, {**params, **before.drawn})
+        params = {**params, **before.drawn}
+        state, now = self._step(key, before.state, action, params)
         after = self._instance(state, before.drawn, now, before.time + 1, before.broken)
         if hasattr(self.env, "carry_over"):  # or it would carry a NaN on for ever
             after = after.replace(state=select(after.broken, before.state, after.state))
-        at_limit = after.time >= self.max_episode_steps if self.max_episode_steps else False
+        limit = self.limit(params) if self.max_episode_steps or not self.is_suite else None
+        at_limit = False if limit is None else after.time >= limit
         return after, now.replace(
             obs=after.obs,
             reward=jnp.where(after.broken, 0.0, now.reward),
@@ -172,6 +174,11 @@ class Task:
         env = parameters.replace(self.env, params)
         return self._checked(env.step(key, state, action if self._agents else action[0]), "step")
 
+    def _carried(self, last: PyTree, fresh: PyTree, params: Scalars) -> PyTree:
+        state = as_state(parameters.replace(self.env, params).carry_over(last, fresh), "carry_over")
+        common_spec("state", fresh, state, "carry_over", strict=True)
+        return state
+
     def _checked(self, result: Any, method: str) -> tuple[PyTree, TimeStep]:
         num_choices = self.actions.num_outputs if isinstance(self.actions, Choices) else None
         return checked(result, method, self._agents, num_choices)
@@ -190,8 +197,11 @@ class Task:
             state, later = self._step.eval_shape(key, spec, action, params)
             spec, settled = common_spec("state", first_state, state, "step", strict), spec
             spec = common_spec("state", settled, spec, "step", strict=False)
-        common_spec("TimeStep.action_mask", first.action_mask, later.action_mask, "step", strict)
-        return spec, common_spec("TimeStep.obs", first.obs, later.obs, "step", strict)
+        if hasattr(self.env, "carry_over"):
+            jax.eval_shape(self._carried, spec, spec, params)
+        first, later = (one_agent((now.obs, now.action_mask)) for now in (first, later))
+        common_spec("TimeStep.action_mask", first[1], later[1], "step", strict)
+        return spec, common_spec("TimeStep.obs", first[0], later[0], "step", strict)
 
     def _traceable_parameters(self) -> Scalars:
         """The numeric parameters, but for those that the environment needs as real numbers."""
