@@ -54,6 +54,7 @@ def test_a_purejaxrl_file(tmp_path):
         ("a.yaml", "lr: [1\n", "line 1"),
         ("a.toml", "lr: 1\n", "line 1"),
         ("a.yaml", "", "settings by name"),
+        ("a.toml", "", "settings by name"),
         ("a.yaml", "gama: 0.5\n", "Did you mean 'gamma'"),
         ("a.yaml", "gamma: 2\n", "gamma=2"),
         ("a.yaml", "env: !!python/name:os.getcwd\n", "python/name"),

@@ -27,7 +27,7 @@ def load_config(name_or_path: str | os.PathLike[str], **overrides: Any) -> Confi
 
     try:
         content = _PARSERS[path.suffix.lower()](path.read_bytes())
-        if not isinstance(content, dict):
+        if not content or not isinstance(content, dict):
             raise ValueError("it must hold settings by name, such as `lr: 0.001`.")
         # TOML has no null, and people who write Python type None in YAML.
         settings = as_settings({k: None if v in _NONE else v for k, v in content.items()})

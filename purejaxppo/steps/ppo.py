@@ -1,5 +1,6 @@
 """PPO's update rule: epochs of gradient steps on shuffled minibatches."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,95 +14,99 @@ from purejaxppo.maths.statistics import count, sums
 from purejaxppo.maths.trees import zeros_like
 from purejaxppo.settings.config import Config
 from purejaxppo.steps.objective import Terms
-from purejaxppo.steps.optimizer import MakeOptimizer, Optimizer
+from purejaxppo.steps.optimizer import MakeOptimizer, Optimizer, Weights
 from purejaxppo.steps.pace import Pace
 from purejaxppo.steps.rule import Context, UpdateRule
 from purejaxppo.types import Array, Batch, PyTree, Scalars
 
 
-class Descent(NamedTuple):
+class DescentState(NamedTuple):
     optimizer: PyTree
     pace: Pace
+
+
+Learned = tuple[Weights, DescentState]
+Totals = tuple[Array, Scalars]  # a minibatch's samples that count, and each figure times that
 
 
 def ppo(cfg: Config, custom: MakeOptimizer | None) -> UpdateRule:
     together = {"lr": ("actor", "critic")}
     apart = {"lr": ("actor",), "critic_lr": ("critic",)}
     optimizer = Optimizer(together if cfg.critic_lr is None else apart, custom)
-    return minibatch_descent(cfg, optimizer, lambda terms: (terms.total, terms.metrics))
+    descent = Descent(cfg, optimizer, lambda terms: (terms.total, terms.metrics))
+    return UpdateRule(descent.init, descent.update)
 
 
-def minibatch_descent(
-    cfg: Config, optimizer: Optimizer, choose: Callable[[Terms], tuple[Array, Scalars]]
-) -> UpdateRule:
-    """`choose` picks the loss to descend, and the metrics to average, from the objective."""
+@dataclasses.dataclass(frozen=True)
+class Descent:
+    cfg: Config
+    optimizer: Optimizer
+    choose: Callable[[Terms], tuple[Array, Scalars]]  # the loss to descend, and what to report
 
-    watches_kl = cfg.target_kl is not None or cfg.adaptive_kl is not None
-
-    def init(params: PyTree) -> Descent:
-        return Descent(optimizer.init(params), Pace.create())
+    def init(self, params: PyTree) -> DescentState:
+        return DescentState(self.optimizer.init(params), Pace.create())
 
     def update(
-        params: PyTree, state: Descent, batch: Batch, context: Context
-    ) -> tuple[PyTree, Descent, Scalars]:
-        settings = context.settings
-
-        def loss(params: PyTree, minibatch: Batch, key: Array) -> tuple[Array, tuple]:
-            terms = context.objective.terms(params, minibatch, key)
-            value, metrics = choose(terms)
-            return value, (terms.kl, metrics)
-
-        def step(batch: Batch, learned: tuple, drawn: tuple[Array, Array]) -> tuple[tuple, tuple]:
-            (weights, (moments, pace)), (index, key) = learned, drawn
-            minibatch = context.minibatches.take(batch, index)
-            grads, (kl, metrics) = jax.grad(loss, has_aux=True)(weights.params, minibatch, key)
-            if cfg.adaptive_kl is not None:
-                pace = pace.adapted(kl, settings)
-            rates = pace.rates(settings, context.anneal)
-            weights, moments, norm = optimizer.step(weights, moments, grads, rates, settings)
-            # Each minibatch counts by its samples that do. One that is skipped adds nothing.
-            weight = count(minibatch.mask)
-            figures = {**metrics, "grad_norm": norm} | ({"kl": kl} if watches_kl else {})
-            record = weight, {name: weight * value for name, value in figures.items()}
-            return (weights, Descent(moments, pace)), record
-
-        def run_epoch(learned: tuple, number: Array, drawn: tuple) -> tuple[tuple, tuple]:
-            current = batch
-            if cfg.recompute_advantages:
-                named = learned[0].params
-                current = jax.lax.cond(number > 0, context.reestimate, lambda _: batch, named)
-            return bundled_scan(functools.partial(step, current), learned, drawn)
-
-        def epoch(loop: tuple, now: tuple) -> tuple[tuple, tuple]:
-            learned, stopped = loop
-            if cfg.target_kl is None:
-                learned, records = run_epoch(learned, *now)
-                return (learned, stopped), records
-            # Skipped whole, since even a zero gradient would move Adam.
-            skipped = learned, zeros_like(jax.eval_shape(run_epoch, learned, *now)[1])
-            learned, records = jax.lax.cond(
-                stopped, lambda: skipped, lambda: run_epoch(learned, *now)
-            )
-            return (
-                learned,
-                stopped | (_means(records)["kl"] > 1.5 * settings["target_kl"]),
-            ), records
-
+        self, params: PyTree, state: DescentState, batch: Batch, context: Context
+    ) -> tuple[PyTree, DescentState, Scalars]:
+        cfg = self.cfg
+        lr = state.pace.rates(context.settings, context.anneal)[next(iter(self.optimizer.groups))]
         order_key, loss_key = streams(context.key, 2)
         orders = context.minibatches.orders(order_key, cfg.update_epochs, batch)
-        drawn = orders, split(loss_key, orders.shape[:2])
-        lr = state.pace.rates(settings, context.anneal)[next(iter(optimizer.groups))]
-        start = (optimizer.weights(params), state), jnp.array(False)
-        ((weights, state), stopped), records = bundled_scan(
-            epoch, start, (jnp.arange(cfg.update_epochs), drawn)
-        )
+        epochs = jnp.arange(cfg.update_epochs), orders, split(loss_key, orders.shape[:2])
+
+        start = (self.optimizer.weights(params), state), jnp.array(False)
+        epoch = functools.partial(self._epoch_unless_stopped, context, batch)
+        ((weights, state), stopped), totals = bundled_scan(epoch, start, epochs)
+
         if cfg.lr_halve_after is not None:
             state = state._replace(pace=state.pace.after_stop(stopped, cfg.lr_halve_after))
-        return weights.params, state, {"lr": lr} | _means(records)
+        return weights.params, state, {"lr": lr} | _means(totals)
 
-    return UpdateRule(init, update)
+    def _epoch_unless_stopped(
+        self, context: Context, batch: Batch, loop: tuple[Learned, Array], plan: tuple
+    ) -> tuple[tuple[Learned, Array], Totals]:
+        learned, stopped = loop
+        run = functools.partial(self._epoch, context, batch, learned, *plan)
+        if self.cfg.target_kl is None:
+            learned, totals = run()
+        else:  # skipped whole, since even a zero gradient would move Adam
+            skipped = learned, zeros_like(jax.eval_shape(run)[1])
+            learned, totals = jax.lax.cond(stopped, lambda: skipped, run)
+            stopped |= _means(totals)["kl"] > 1.5 * context.settings["target_kl"]
+        return (learned, stopped), totals
+
+    def _epoch(
+        self, context: Context, batch: Batch, learned: Learned, number: Array, *plan: Array
+    ) -> tuple[Learned, Totals]:
+        if self.cfg.recompute_advantages:
+            first = batch
+            batch = jax.lax.cond(number > 0, context.reestimate, lambda _: first, learned[0].params)
+        return bundled_scan(functools.partial(self._step, context, batch), learned, plan)
+
+    def _step(
+        self, context: Context, batch: Batch, learned: Learned, plan: tuple[Array, Array]
+    ) -> tuple[Learned, Totals]:
+        (weights, (moments, pace)), (index, key) = learned, plan
+        settings, minibatch = context.settings, context.minibatches.take(batch, index)
+
+        def loss(params: PyTree) -> tuple[Array, Scalars]:
+            terms = context.objective.terms(params, minibatch, key)
+            value, figures = self.choose(terms)
+            watches_kl = self.cfg.target_kl or self.cfg.adaptive_kl
+            return value, figures | {"kl": terms.kl} if watches_kl else figures
+
+        grads, figures = jax.grad(loss, has_aux=True)(weights.params)
+        if self.cfg.adaptive_kl is not None:
+            pace = pace.adapted(figures["kl"], settings)
+        rates = pace.rates(settings, context.anneal)
+        weights, moments, norm = self.optimizer.step(weights, moments, grads, rates, settings)
+
+        samples = count(minibatch.mask)
+        totals = {name: samples * x for name, x in (figures | {"grad_norm": norm}).items()}
+        return (weights, DescentState(moments, pace)), (samples, totals)
 
 
-def _means(records: tuple[Array, Scalars]) -> Scalars:
-    weight, totals = sums(records)
-    return {name: total / jnp.maximum(weight, 1) for name, total in totals.items()}
+def _means(totals: Totals) -> Scalars:
+    samples, figures = sums(totals)
+    return {name: total / jnp.maximum(samples, 1) for name, total in figures.items()}

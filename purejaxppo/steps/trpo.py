@@ -9,21 +9,21 @@ from purejaxppo.maths.trust_region import line_search, natural_step
 from purejaxppo.settings.config import Config
 from purejaxppo.steps.objective import Terms
 from purejaxppo.steps.optimizer import MakeOptimizer, Optimizer
-from purejaxppo.steps.ppo import Descent, minibatch_descent
+from purejaxppo.steps.ppo import Descent, DescentState
 from purejaxppo.steps.rule import Context, UpdateRule
 from purejaxppo.types import Array, Batch, PyTree, Scalars
 
 
 def trpo(cfg: Config, custom: MakeOptimizer | None) -> UpdateRule:
-    critic = minibatch_descent(
+    critic = Descent(
         cfg,
         Optimizer({"critic_lr": ("critic",)}, custom),
         lambda terms: (terms.critic + terms.extra, {"value_loss": terms.value_loss}),
     )
 
     def update(
-        params: PyTree, state: Descent, batch: Batch, context: Context
-    ) -> tuple[PyTree, Descent, Scalars]:
+        params: PyTree, state: DescentState, batch: Batch, context: Context
+    ) -> tuple[PyTree, DescentState, Scalars]:
         old, unravel = ravel_pytree(params["actor"])
         max_kl, damping = context.settings["max_kl"], context.settings["cg_damping"]
         # One key throughout, so that the line search compares like with like.

@@ -80,7 +80,7 @@ class BraxEnv(Adapter):
         if not _physics(raw) or raw.backend not in ("spring", "positional"):
             return {}
         reasons = {"damping": f"the {raw.backend} backend ignores the joints' damping"}
-        if raw.sys.spring_mass_scale == 1:
+        if np.asarray(raw.sys.spring_mass_scale) == 1:
             reasons["mass"] = f"the {raw.backend} backend gives each link of this model mass 1"
         return reasons
 
