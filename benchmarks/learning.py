@@ -29,15 +29,7 @@ CARTPOLE = Config(env="CartPole-v1", total_timesteps=300_000)
 PENDULUM = Config(env="Pendulum-v1", total_timesteps=1_000_000)
 BRAX = Config(env="inverted_pendulum", env_params={"backend": "spring"}, total_timesteps=500_000)
 MEMORY = Config(env="MemoryChain-bsuite", total_timesteps=100_000, num_envs=64, num_steps=16)
-BREAKOUT = Config(
-    env="Breakout-MinAtar",
-    total_timesteps=1_000_000,
-    num_envs=64,
-    lr=5e-3,
-    ent_coef=0.01,
-    activation="relu",
-    normalize_obs=False,
-)
+BREAKOUT = Config(env="Breakout-MinAtar", total_timesteps=400_000, activation="relu", ent_coef=0.01)
 RUNS = {
     "cartpole": Run(CARTPOLE, 475),
     "pendulum": Run(PENDULUM, -180),

@@ -104,9 +104,9 @@ class Model:
         if isinstance(self.actions, Controls) and self.has_std:
             above_floor = jnp.maximum(settings["init_std"] - settings.get("min_std", 0.0), 1e-6)
             actor["log_std"] = jnp.full(self.actions.size, jnp.log(above_floor), jnp.float32)
-        return self._with_orthogonal_kernels(kernel_key, {"actor": actor, "critic": critic})
+        return self._initialized(kernel_key, {"actor": actor, "critic": critic})
 
-    def _with_orthogonal_kernels(self, key: Array, params: PyTree) -> PyTree:
+    def _initialized(self, key: Array, params: PyTree) -> PyTree:
         flat = traverse_util.flatten_dict(params, keep_empty_nodes=True)
         ours = [role for role in params if not getattr(self, role).per_sample]
         paths = sorted(path for path in flat if path[0] in ours and path[-1] == "kernel")
@@ -114,6 +114,9 @@ class Model:
         for path, matrix in zip(paths, orthogonal_matrices(key, shapes), strict=True):
             gain = _HEAD_GAINS[path[0]] if path[1] == "head" else _GAINS[path[1]]
             flat[path] = gain * matrix.reshape(flat[path].shape)
+        for path in flat:
+            if path[0] in ours and path[-2:] == ("hf", "bias"):
+                flat[path] += 1  # an LSTM's forget gate starts open, or it forgets before it learns
         return traverse_util.unflatten_dict(flat)
 
     def initial_carry(self) -> dict[str, PyTree]:
