@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from purejaxppo.maths.keys import as_key, split, streams
 from purejaxppo.maths.trees import unfold
+from purejaxppo.parts.envs.parameters import is_traced
 from purejaxppo.parts.envs.registry import as_env, full_name, make_env, name_of
 from purejaxppo.parts.envs.task import Task
 from purejaxppo.parts.policy import Origin, Policy
@@ -37,7 +38,7 @@ def evaluate(
     the environment's own limit if that is longer.
     """
     given = dict(env_params or {})
-    traced = {k: v for k, v in given.items() if _is_traced(v)}
+    traced = {k: v for k, v in given.items() if is_traced(v)}
     concrete = PARAMS.apply("env_params", {k: v for k, v in given.items() if k not in traced})
     origin = policy.origin
 
@@ -131,7 +132,3 @@ def _named_task(origin: Origin, changes: Params) -> Task:
         action_repeat=origin.action_repeat,
         keep=changes,
     )
-
-
-def _is_traced(value: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))

@@ -6,13 +6,12 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purejaxppo.maths.bundle import Bundle
+from purejaxppo.maths.bundle import MOST_ROWS, Bundle
 from purejaxppo.maths.keys import derive
 from purejaxppo.maths.trees import select, take
 from purejaxppo.parts.envs.task import Instance, Task
 from purejaxppo.types import Array, Report, Scalars, TimeStep
 
-_SMALLEST_POOL = 32
 _NEVER = 2**31 - 1
 
 
@@ -47,7 +46,8 @@ class VectorEnv:
 
     @property
     def pool_size(self) -> int:
-        return max(self.num_envs, _SMALLEST_POOL)
+        # With a larger floor, the pool would be bundled unlike the instances that it feeds.
+        return max(self.num_envs, MOST_ROWS)
 
     def init(self, params: Scalars) -> Bundle:
         """Instances that wait for their first episode. Only `restart` compiles the reset."""

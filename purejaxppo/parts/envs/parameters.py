@@ -82,7 +82,7 @@ def conform(name: str, value: Any, present: Any) -> Any:
     """`value` in the shape and type of the parameter's `present` value."""
     if not all(map(_is_numeric, jax.tree.leaves(value, is_leaf=lambda x: x is None))):
         raise ValueError(f"The environment parameter {name}={value!r} must be a number or array.")
-    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
+    traced = is_traced(value)
     array = jnp.asarray(value) if traced else np.asarray(value)
     dtype = jnp.result_type(present)
 
@@ -101,6 +101,10 @@ def conform(name: str, value: Any, present: Any) -> Any:
             array, type(present)
         ).item()  # still a Python number, which the environment may rely on
     return jnp.asarray(array, dtype)
+
+
+def is_traced(value: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def _is_numeric(value: Any) -> bool:
