@@ -1,0 +1,1 @@
+"""All that happens between compiled calls: runs, files, sweeps, pictures and export."""
