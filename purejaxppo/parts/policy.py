@@ -23,6 +23,7 @@ class Origin(NamedTuple):
     env_params: Params
     max_episode_steps: int | None
     action_repeat: int
+    masked: bool = False  # it gave action masks
 
 
 class Policy(struct.PyTreeNode):

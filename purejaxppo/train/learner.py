@@ -50,9 +50,8 @@ class Learner:
         if cfg.explore_coef is not None:
             self._priors = Priors(task.env.exploration_priors, model.actions)
         built_with = {**(task.env.arguments if task.is_suite else {}), **cfg.env_params}
-        self._origin = Origin(
-            name_of(task.env), Params(built_with), cfg.max_episode_steps, cfg.action_repeat
-        )
+        timing = cfg.max_episode_steps, cfg.action_repeat
+        self._origin = Origin(name_of(task.env), Params(built_with), *timing, task.masked)
 
     def step(self, state: State) -> tuple[State, Metrics]:
         return self.update(*self.collect(state))

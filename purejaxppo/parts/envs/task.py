@@ -66,7 +66,7 @@ class Task:
         # Jitted so that each is traced once, however often the loop calls it.
         self._reset, self._step = jax.jit(self._checked_reset), jax.jit(self._checked_step)
         self.params = self._traceable_parameters()
-        self._state_spec, obs_spec = self._specs(self.params)
+        self._state_spec, obs_spec, self.masked = self._specs(self.params)
         binary = self.is_suite and env.binary_obs
         # One agent's.
         self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
@@ -183,8 +183,8 @@ class Task:
         num_choices = self.actions.num_outputs if isinstance(self.actions, Choices) else None
         return checked(result, method, self._agents, num_choices)
 
-    def _specs(self, params: Scalars) -> tuple[PyTree, PyTree]:
-        """The shapes and dtypes of state and observation, on which `reset` and `step` agree."""
+    def _specs(self, params: Scalars) -> tuple[PyTree, PyTree, bool]:
+        """The state's and observation's shapes and dtypes, and whether there is an action mask."""
         key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
         action = jax.ShapeDtypeStruct((self.num_agents, *self.actions.shape), self.actions.dtype)
         jax.eval_shape(self.bounds, params)
@@ -201,7 +201,8 @@ class Task:
             jax.eval_shape(self._carried, spec, spec, params)
         first, later = (one_agent((now.obs, now.action_mask)) for now in (first, later))
         common_spec("TimeStep.action_mask", first[1], later[1], "step", strict)
-        return spec, common_spec("TimeStep.obs", first[0], later[0], "step", strict)
+        obs_spec = common_spec("TimeStep.obs", first[0], later[0], "step", strict)
+        return spec, obs_spec, first[1] is not None
 
     def _traceable_parameters(self) -> Scalars:
         """The numeric parameters, but for those that the environment needs as real numbers."""
