@@ -1,0 +1,68 @@
+"""`export`: check the policy, choose the format, write the file."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from purejaxppo.host.exporting.program import Program
+from purejaxppo.host.extras import require
+from purejaxppo.host.files import PathLike, replacing
+from purejaxppo.parts.actions import Choices
+from purejaxppo.parts.policy import Policy
+
+
+def export(policy: Policy, out: PathLike, *, action_mask: bool | None = None) -> Path:
+    """Writes `policy.act` without a key, for a batch of any size, and returns the file's path.
+
+    The format is ONNX if `out` ends in `.onnx`, else serialised StableHLO. `action_mask` says
+    whether the file takes masks; by default it does if the training environment gave them.
+    """
+    _check_policy(policy)
+    if not isinstance(action_mask, bool | None):
+        raise ValueError(
+            f"action_mask must be True, False or None, not {action_mask!r}. It says whether the "
+            "exported policy takes masks as an input."
+        )
+    masked = policy.origin.masked if action_mask is None else action_mask
+    if masked and not isinstance(policy.model.actions, Choices):
+        raise ValueError("action_mask has no meaning for a Box of actions.")
+    path = Path(out).expanduser()
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name a file, such as {path / 'policy.onnx'}.")
+
+    # On the host, the weights are plain constants, tied to no device or mesh.
+    program = Program.of(jax.device_get(policy), masked)
+    data = _onnx(program) if path.suffix.lower() == ".onnx" else _stablehlo(program)
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+    return path
+
+
+def _onnx(program: Program) -> bytes:
+    require("onnx", extra="onnx")
+    from purejaxppo.host.exporting.translation import to_onnx
+
+    return to_onnx(program).SerializeToString()
+
+
+def _stablehlo(program: Program) -> bytes:
+    exporter = jax.export.export(jax.jit(program.act), platforms=("cpu", "cuda", "tpu"))
+    return bytes(exporter(*program.arguments).serialize())
+
+
+def _check_policy(policy: Policy) -> None:
+    if not isinstance(policy, Policy):
+        raise ValueError(
+            "export needs a policy, such as out.policy or load_policy(folder), "
+            f"not {type(policy).__name__}."
+        )
+    single = jax.eval_shape(
+        lambda: policy.model.init(jax.random.key(0), {"init_std": jnp.ones(())})
+    )
+    found, expected = (jax.tree.leaves(params)[0] for params in (policy.params, single))
+    if runs := found.shape[: found.ndim - expected.ndim]:
+        raise ValueError(
+            f"export needs one policy, but this is a batch of shape {runs}. "
+            "Take one out with jax.tree.map(lambda x: x[0], policy)."
+        )
