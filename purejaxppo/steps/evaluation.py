@@ -37,6 +37,20 @@ def evaluate(
     episode that reaches `max_steps` is stopped, and flagged in `.cut`. The default is 10,000, or
     the environment's own limit if that is longer.
     """
+    task, params = resolve(policy, env, env_params)
+    return play(
+        policy,
+        params,
+        as_key(key),
+        task=task,
+        num_episodes=COUNT.apply("num_episodes", num_episodes),
+        deterministic=FLAG.apply("deterministic", deterministic),
+        max_steps=optional(COUNT).apply("max_steps", max_steps),
+    )
+
+
+def resolve(policy: Policy, env: Any, env_params: Mapping[str, Any] | None) -> tuple[Task, Scalars]:
+    """The task in which `policy` plays `env`, an object or a name, and its traced parameters."""
     given = dict(env_params or {})
     traced = {k: v for k, v in given.items() if is_traced(v)}
     concrete = PARAMS.apply("env_params", {k: v for k, v in given.items() if k not in traced})
@@ -55,15 +69,7 @@ def evaluate(
         params = task.params
 
     check_fit(policy, task)
-    return play(
-        policy,
-        {**params, **task.checked_parameters(traced)},
-        as_key(key),
-        task=task,
-        num_episodes=COUNT.apply("num_episodes", num_episodes),
-        deterministic=FLAG.apply("deterministic", deterministic),
-        max_steps=optional(COUNT).apply("max_steps", max_steps),
-    )
+    return task, {**params, **task.checked_parameters(traced)}
 
 
 @jax.jit(static_argnames=("task", "num_episodes", "deterministic", "max_steps"))
