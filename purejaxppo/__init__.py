@@ -4,6 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from purejaxppo.host.exporting.export import export
+    from purejaxppo.host.plotting.runs import plot
+    from purejaxppo.host.rendering.render import render
+    from purejaxppo.host.running.run import resume, run
+    from purejaxppo.host.saving.policies import load_policy
     from purejaxppo.parts.envs.registry import make_env
     from purejaxppo.parts.model import Agent
     from purejaxppo.settings.config import Config
@@ -20,10 +25,16 @@ __all__ = [
     "Config",
     "TimeStep",
     "evaluate",
+    "export",
     "load_config",
+    "load_policy",
     "make_env",
     "make_learner",
     "make_train",
+    "plot",
+    "render",
+    "resume",
+    "run",
 ]
 
 # Names load on first use, so that reading a config does not wait for JAX.
@@ -32,10 +43,16 @@ _HOMES = {
     "Config": "settings.config",
     "TimeStep": "types",
     "evaluate": "steps.evaluation",
+    "export": "host.exporting.export",
     "load_config": "settings.files",
+    "load_policy": "host.saving.policies",
     "make_env": "parts.envs.registry",
     "make_learner": "train.build",
     "make_train": "train.loop",
+    "plot": "host.plotting.runs",
+    "render": "host.rendering.render",
+    "resume": "host.running.run",
+    "run": "host.running.run",
 }
 
 

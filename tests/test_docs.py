@@ -33,7 +33,8 @@ def settings_page():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
-def test_the_examples_run(page):
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}
     exec("\n".join(examples(page)), names)
     assert "out" not in names or not names["out"].metrics.diverged.any()

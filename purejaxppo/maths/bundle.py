@@ -43,14 +43,19 @@ class Bundle(struct.PyTreeNode):
             for same in alike.values()
             for first in range(0, len(same), _MOST_LEAVES)
         )
+        kinds = tuple((x.shape[leading:], x.dtype) for x in leaves)
+        return cls([], structure, kinds, groups).holding(tree, leading)
+
+    def holding(self, tree: PyTree, leading: int) -> "Bundle":
+        """A bundle of another such tree, grouped as this one is, however long its leading axes."""
+        leaves = self.tree.flatten_up_to(tree)
 
         def joined(parts: list[Array]) -> Array:
             if len(parts) == 1:
                 return parts[0]
             return jnp.concatenate([x.reshape(*x.shape[:leading], -1) for x in parts], axis=-1)
 
-        arrays = [joined([leaves[index] for index in group]) for group in groups]
-        return cls(arrays, structure, tuple((x.shape[leading:], x.dtype) for x in leaves), groups)
+        return self.replace(arrays=[joined([leaves[i] for i in group]) for group in self.groups])
 
     def open(self) -> PyTree:
         found = {}

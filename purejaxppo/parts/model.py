@@ -54,14 +54,11 @@ class Model:
     shared: bool
 
     @classmethod
-    def build(
-        cls, cfg: Config, agent: Agent, obs_spec: PyTree, obs_space: Any, actions: Actions
-    ) -> Self:
+    def build(cls, cfg: Config, agent: Agent, whole: View, actions: Actions) -> Self:
         if isinstance(actions, Controls):
             actions = dataclasses.replace(
                 actions, family=cfg.action_dist, state_dependent_std=cfg.state_dependent_std
             )
-        whole = View.of(obs_spec, obs_space, convolved=cfg.torso == "cnn")
         actor_view = whole.only("actor_obs", cfg.actor_obs)
         critic_keys = cfg.critic_obs or (cfg.actor_obs if cfg.share_torso else None)
 

@@ -159,7 +159,7 @@ class Config:
         self._check_sizes()
 
     def _check_sizes(self) -> None:
-        samples = self.num_envs * self.num_steps
+        samples = self.steps_per_update
         rollout = f"num_envs * num_steps = {self.num_envs} * {self.num_steps} = {samples}"
         if samples > _INDEX_LIMIT:
             raise ValueError(f"A rollout holds at most {_INDEX_LIMIT} steps, not {rollout}.")
@@ -175,8 +175,12 @@ class Config:
             )
 
     @property
+    def steps_per_update(self) -> int:
+        return self.num_envs * self.num_steps
+
+    @property
     def num_updates(self) -> int:
-        return self.total_timesteps // (self.num_envs * self.num_steps)
+        return self.total_timesteps // self.steps_per_update
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some settings changed."""
@@ -195,3 +199,10 @@ def check_names(settings: Mapping[str, Any]) -> None:
     for name in settings:
         if name not in FIELDS:
             raise unknown_name("setting", name, FIELDS)
+
+
+def check_each(settings: Mapping[str, Any]) -> None:
+    """Names and values, but not how they go together."""
+    check_names(settings)
+    for name, value in settings.items():
+        FIELDS[name].metadata["rule"].apply(name, value)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from purejaxppo.settings.config import FIELDS, Config, check_names
+from purejaxppo.settings.config import FIELDS, Config
 from purejaxppo.settings.rules import unknown_name
 
 _SAME_IN_LOWER_CASE = (
@@ -52,20 +52,16 @@ def as_config(cfg: Config | Mapping[str, Any]) -> Config:
 
 
 def as_settings(mapping: Mapping[Any, Any]) -> dict[str, Any]:
-    """The mapping in `Config`'s names. Upper-case keys make it a PureJaxRL experiment."""
-    theirs = {key: value for key, value in mapping.items() if str(key).isupper()}
-    settings = {key: value for key, value in mapping.items() if key not in theirs}
-    check_names(settings)
-    if not theirs:
-        return settings
-
-    for key, value in theirs.items():
-        if key not in _PUREJAXRL_KEYS:
-            raise unknown_name("PureJaxRL setting", key, _PUREJAXRL_KEYS)
-        for name in _PUREJAXRL_KEYS[key]:
+    """The mapping in `Config`'s names, whatever their case. PureJaxRL's bring its choices along."""
+    settings: dict[str, Any] = {}
+    spelled: dict[str, Any] = {}
+    for key, value in mapping.items():
+        for name in _names(key):
             if name in settings:
-                raise ValueError(f"{key} and {name} set the same thing: keep one of them.")
-            settings[name] = value
+                raise ValueError(f"{spelled[name]} and {key} set the same thing: keep one of them.")
+            settings[name], spelled[name] = value, key
+    if not _is_purejaxrl({key for key in mapping if str(key).isupper()}):
+        return settings
 
     choices = {
         **_PUREJAXRL_CHOICES,
@@ -75,6 +71,22 @@ def as_settings(mapping: Mapping[Any, Any]) -> dict[str, Any]:
         choices["hidden"] = (256, 256)
         choices["env_params"] = {"backend": "positional"}
     return merged(choices, settings)
+
+
+def _names(key: Any) -> tuple[str, ...]:
+    if key in _PUREJAXRL_KEYS:
+        return _PUREJAXRL_KEYS[key]
+    name = str(key).lower().replace("-", "_")
+    if name in FIELDS:
+        return (name,)
+    known = [*map(str.upper, FIELDS), *_PUREJAXRL_KEYS] if str(key).isupper() else list(FIELDS)
+    raise unknown_name("setting", key, known)
+
+
+def _is_purejaxrl(capitals: set[str]) -> bool:
+    """Whether a name is that script's alone, or all are its. If not, they are ours in capitals."""
+    theirs = capitals & set(_PUREJAXRL_KEYS)
+    return any(key.lower() not in FIELDS for key in theirs) or bool(theirs and theirs == capitals)
 
 
 def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

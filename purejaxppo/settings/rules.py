@@ -85,3 +85,13 @@ PARAMS = Rule(
     lambda value: value is None or (isinstance(value, Mapping) and Params.can_hold(value)),
     lambda value: Params(value or {}),
 )
+SEED = Rule(
+    f"a whole number from 0 to {2**31 - 1}",
+    lambda value: _is_number(value) and 0 <= value < 2**31 and value == int(value),
+    int,
+)
+
+
+def seed_range(seed: Any, seeds: Any) -> range:
+    first, count = SEED.apply("seed", seed), COUNT.apply("seeds", seeds)
+    return range(first, SEED.apply("seed + seeds - 1", first + count - 1) + 1)

@@ -67,6 +67,17 @@ class Optimizer:
 
         return Weights.of(packed, unpack)
 
+    def named(self, state: PyTree, params: PyTree) -> PyTree:
+        """`state` with each flat vector as the tree of parameters that it stands for."""
+        if self.custom:
+            return state
+
+        def unpacked(rate: str) -> PyTree:
+            unravel = ravel_pytree({role: params[role] for role in self.groups[rate]})[1]
+            return jax.tree.map(lambda x: unravel(x) if x.ndim else x, state[rate])
+
+        return {rate: unpacked(rate) for rate in state}
+
     def step(
         self, weights: Weights, state: PyTree, grads: PyTree, rates: Scalars, settings: Scalars
     ) -> tuple[Weights, PyTree, Array]:

@@ -34,7 +34,7 @@ def ppo(cfg: Config, custom: MakeOptimizer | None) -> UpdateRule:
     apart = {"lr": ("actor",), "critic_lr": ("critic",)}
     optimizer = Optimizer(together if cfg.critic_lr is None else apart, custom)
     descent = Descent(cfg, optimizer, lambda terms: (terms.total, terms.metrics))
-    return UpdateRule(descent.init, descent.update)
+    return UpdateRule(descent.init, descent.update, descent.named)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +45,9 @@ class Descent:
 
     def init(self, params: PyTree) -> DescentState:
         return DescentState(self.optimizer.init(params), Pace.create())
+
+    def named(self, state: DescentState, params: PyTree) -> DescentState:
+        return state._replace(optimizer=self.optimizer.named(state.optimizer, params))
 
     def update(
         self, params: PyTree, state: DescentState, batch: Batch, context: Context

@@ -1,15 +1,17 @@
 """`make_learner`: from settings and users' own parts to a `Learner`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import jax
 
 from purejaxppo.parts.envs.registry import as_env
 from purejaxppo.parts.envs.task import Randomize, Task
 from purejaxppo.parts.model import Agent, Model
+from purejaxppo.parts.observations import View
 from purejaxppo.settings.config import Config
 from purejaxppo.settings.mappings import as_config
+from purejaxppo.settings.rules import unknown_name
 from purejaxppo.steps.objective import ExtraLoss
 from purejaxppo.steps.optimizer import MakeOptimizer
 from purejaxppo.steps.ppo import ppo
@@ -17,6 +19,25 @@ from purejaxppo.steps.rule import UpdateRule
 from purejaxppo.steps.trpo import trpo
 from purejaxppo.train.combinations import refuse_meaningless, unused_settings
 from purejaxppo.train.learner import Learner
+
+
+class Parts(TypedDict, total=False):
+    """The keywords of `make_learner`, for the functions that pass them on."""
+
+    env: Any
+    randomize: Randomize | None
+    agent: Agent | None
+    optimizer: MakeOptimizer | None
+    extra_loss: ExtraLoss | None
+    update_rule: tuple[Callable, Callable] | None
+
+
+def given_parts(parts: Parts) -> list[str]:
+    for name in parts:
+        if name not in Parts.__annotations__:
+            error = unknown_name("keyword", name, Parts.__annotations__)
+            raise ValueError(f"{error} A setting goes in the Config.")
+    return sorted(name for name, part in parts.items() if part is not None)
 
 
 def make_learner(
@@ -61,7 +82,8 @@ def make_learner(
         randomize=randomize,
     )
     obs_space = getattr(task.env, "observation_space", None)
-    model = Model.build(cfg, agent, task.obs_spec, obs_space, task.actions)
+    view = View.of(task.obs_spec, obs_space, convolved=cfg.torso == "cnn")
+    model = Model.build(cfg, agent, view, task.actions)
     refuse_meaningless(cfg, task, model, agent, optimizer is not None, update_rule is not None)
     built_in = {"ppo": ppo, "trpo": trpo}[cfg.algorithm]
     rule = built_in(cfg, optimizer) if update_rule is None else UpdateRule(*update_rule)

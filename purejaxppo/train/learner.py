@@ -42,8 +42,8 @@ class Learner:
         extra_loss: ExtraLoss | None,
         unused: Mapping[str, str],
     ) -> None:
-        self.cfg, self.task = cfg, task
-        self._model, self._rule, self._extra_loss, self._unused = model, rule, extra_loss, unused
+        self.cfg, self.task, self.model, self.rule = cfg, task, model, rule
+        self._extra_loss, self._unused = extra_loss, unused
         self._envs = VectorEnv(task, cfg.num_envs, cfg.stagger_starts)
         self._minibatches = Minibatches(cfg.num_minibatches, sequences=model.recurrent)
         self._priors = None
@@ -51,7 +51,7 @@ class Learner:
             self._priors = Priors(task.env.exploration_priors, model.actions)
         built_with = {**(task.env.arguments if task.is_suite else {}), **cfg.env_params}
         timing = cfg.max_episode_steps, cfg.action_repeat
-        self._origin = Origin(name_of(task.env), Params(built_with), *timing, task.masked)
+        self.origin = Origin(name_of(task.env), Params(built_with), *timing, task.masked)
 
     def step(self, state: State) -> tuple[State, Metrics]:
         return self.update(*self.collect(state))
@@ -86,7 +86,7 @@ class Learner:
         objective = Objective(cfg, settings, policy, self._priors, self._extra_loss)
         annealed = anneal(cfg, state.update)
         context = Context(key, settings, annealed, self._minibatches, reestimate, objective)
-        params, rule_state, figures = self._rule.update(
+        params, rule_state, figures = self.rule.update(
             state.params, state.rule_state, batch, context
         )
         figures = completed(figures, params, batch, context)
@@ -136,17 +136,17 @@ class Learner:
             instances=self._envs.init(env_params),
             carry={},
             running_returns=jnp.zeros(rows, jnp.float32) if cfg.normalize_reward else None,
-            params=self._model.init(model_key, settings),
+            params=self.model.init(model_key, settings),
             rule_state=None,
-            obs_moments=self._model.initial_moments() if cfg.normalize_obs else {},
+            obs_moments=self.model.initial_moments() if cfg.normalize_obs else {},
             value_moments=Moments.create() if cfg.normalize_value else None,
             reward_moments=Moments.create() if cfg.normalize_reward else None,
             diverged=jnp.array(False),
         )
         if init_policy is not None:
-            state = started_from(init_policy, self._model, state)
+            state = started_from(init_policy, self.model, state)
         return state.replace(
-            carry=initial_carry(self.policy(state), rows), rule_state=self._rule.init(state.params)
+            carry=initial_carry(self.policy(state), rows), rule_state=self.rule.init(state.params)
         )
 
     def set(
@@ -170,8 +170,8 @@ class Learner:
             min_std=state.settings.get("min_std"),
             bounds=self.task.bounds(state.env_params),
             env_params=state.env_params,
-            model=self._model,
-            origin=self._origin,
+            model=self.model,
+            origin=self.origin,
         )
 
     def _checked_env_params(self, values: Mapping[str, Any] | None) -> Scalars:
@@ -184,7 +184,7 @@ class Learner:
 
     def timesteps(self, state: State) -> Any:
         """The steps so far, exact at any size. It runs on the host, not under jit."""
-        return np.asarray(state.update, np.int64) * self.cfg.num_envs * self.cfg.num_steps
+        return np.asarray(state.update, np.int64) * self.cfg.steps_per_update
 
 
 def _next_key(state: State) -> tuple[State, Array]:

@@ -73,7 +73,8 @@ def make_train(
         return (state, evals), metrics
 
     def train(key: Array, **overrides: Any) -> Output:
-        state = learner.init(key, **overrides)
+        # Otherwise XLA would fold the settings into the loop, and round unlike a run in chunks.
+        state = jax.lax.optimization_barrier(learner.init(key, **overrides))
         evals = no_evaluation((num_updates // every, learner.cfg.eval_episodes)) if every else None
         (state, evals), metrics = jax.lax.scan(step, (state, evals), jnp.arange(num_updates))
         return Output(learner.policy(state), state, metrics, evals)
@@ -81,7 +82,7 @@ def make_train(
     return train
 
 
-def make_evaluator(learner: Learner, env: Any) -> Callable[[State], Evaluation]:
+def make_evaluator(learner: Learner, env: Any) -> Callable[..., Evaluation]:
     """Scores a state in the training environment, changed by `eval_env_params`."""
     cfg, task = learner.cfg, learner.task
     fixed, randomize = cfg.eval_env_params, task.randomize
@@ -99,11 +100,14 @@ def make_evaluator(learner: Learner, env: Any) -> Callable[[State], Evaluation]:
             keep=fixed,
         )
 
-    def evaluate(state: State) -> Evaluation:
+    def evaluate(state: State, deterministic: bool = True) -> Evaluation:
         policy = learner.policy(state)
         check_fit(policy, task)
         params = task.inherited(learner.task, state.env_params, fixed)
         key = derive(as_key(state.key), _EVALUATION_STREAM)
-        return play(policy, params, key, task=task, num_episodes=cfg.eval_episodes)
+        episodes = cfg.eval_episodes
+        return play(
+            policy, params, key, task=task, num_episodes=episodes, deterministic=deterministic
+        )
 
     return evaluate

@@ -21,6 +21,11 @@ def _suite(name: str) -> ModuleType:
 
 def full_name(name: str) -> str:
     """`suite/name`, for a name with or without its prefix."""
+    if ":" in name:
+        raise ValueError(
+            f"The environment {name!r} is Python code, and a file's word is never enough to import "
+            f"that. Type --env {name} on the command line, or pass the object as env=."
+        )
     prefix, _, bare = name.rpartition("/")
     if prefix and prefix not in _SUITES:
         raise unknown_name("environment suite", prefix, _SUITES)
@@ -30,6 +35,11 @@ def full_name(name: str) -> str:
         if bare in known:
             return f"{suite}/{bare}"
     raise unknown_name("environment", bare, known)
+
+
+def names() -> dict[str, list[str]]:
+    """Each suite's environments."""
+    return {suite: _suite(suite).names() for suite in _SUITES}
 
 
 def make_env(name: str, /, **env_params: Any) -> Any:

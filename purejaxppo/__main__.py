@@ -1,0 +1,3 @@
+from purejaxppo.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,71 @@
+"""A flag for each `Config` field. Values are spelled as in a YAML file."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from purejaxppo.settings.config import FIELDS
+from purejaxppo.settings.files import or_none, read_value
+from purejaxppo.settings.rules import FLAG, PARAMS
+
+_LISTS = {name for name, field in FIELDS.items() if "Sequence" in str(field.type)}
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("settings", "Each goes on top of the preset or the file.")
+    for name, field in FIELDS.items():
+        flag, rule = name.replace("_", "-"), field.metadata["rule"]
+        text = f"{field.metadata['doc']} {rule.allowed[0].upper()}{rule.allowed[1:]}."
+        shape: dict[str, Any] = {"metavar": "X"}
+        if rule is FLAG:
+            shape = {"nargs": "?", "const": "true", "metavar": "BOOL"}
+            text = f"{field.metadata['doc']} --no-{flag} turns it off."
+            off: dict[str, Any] = {"action": "store_const", "const": "false"}
+            group.add_argument(f"--no-{flag}", dest=name, **off, help=argparse.SUPPRESS)
+        elif rule is PARAMS:
+            shape = {"nargs": "+", "action": "extend", "metavar": "NAME=X"}
+            text = field.metadata["doc"]
+        elif name in _LISTS:
+            shape["nargs"] = "+"
+        group.add_argument(f"--{flag}", **shape, help=f"{text} Default: {field.default}.")
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, Any]:
+    words = {name: getattr(args, name) for name in FIELDS if getattr(args, name) is not None}
+    return {name: _setting(name, given) for name, given in words.items()}
+
+
+def parameters(words: Sequence[str]) -> dict[str, Any]:
+    """From `gravity=12 length=1`, or from `{gravity: 12, length: 1}`."""
+    found: dict[str, Any] = {}
+    for word in words:
+        if word.startswith("{"):
+            found |= read_value(word)
+        else:
+            name, text = assignment(word)
+            found[name] = read_value(text)
+    return found
+
+
+def assignment(word: str) -> tuple[str, str]:
+    name, _, text = word.partition("=")
+    if not (name and text):
+        raise ValueError(f"{word!r} must have the form name=value, with no spaces.")
+    return name, text
+
+
+def values(text: str) -> list[Any]:
+    """From `1,2`, where each may be a list, as in `[32,32],[64]`."""
+    brackets = text.replace("(", "[").replace(")", "]")  # as people who write Python type them
+    return [or_none(item) for item in read_value(f"[{brackets}]")]
+
+
+def _setting(name: str, given: Any) -> Any:
+    if name == "env":
+        return given
+    if FIELDS[name].metadata["rule"] is PARAMS:
+        return parameters(given)
+    if name not in _LISTS:
+        return read_value(given)
+    found = values(",".join(word.strip(",") for word in given))
+    return found[0] if len(found) == 1 and isinstance(found[0], list | None) else found

@@ -1,0 +1,26 @@
+"""The entry point: from a command's outcome to a message and an exit status."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from purejaxppo.cli.parser import parse
+
+_WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """0 on success, 2 for the user's mistake, and 1 for a run that failed or diverged."""
+    args = parse(sys.argv[1:] if argv is None else argv)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        return args.command(args) or 0
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except (ValueError, OSError) as error:
+        if args.traceback:
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, (ValueError, PermissionError, *_WRONG_PATH)) else 1

@@ -1,0 +1,32 @@
+"""A user's own environment, named as `package.module:Name`. Only typed words come here."""
+
+import os
+import pkgutil
+import sys
+from typing import Any
+
+
+def is_own(name: str | None) -> bool:
+    return name is not None and ":" in name
+
+
+def typed_env(name: str | None) -> Any:
+    """The environment object that `name` stands for. A suite's name, or None, stays as it is."""
+    if name is None or not is_own(name):
+        return name
+    sys.path.insert(0, os.getcwd())  # as `python -m` does, and a console script does not
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(
+            f"Cannot load the environment {name!r}: {error}. Write package.module:Name, for a "
+            "module that is installed or in this folder."
+        ) from error
+    is_instance = hasattr(found, "step") and not isinstance(found, type)
+    try:
+        return found if is_instance else found()
+    except TypeError as error:
+        raise ValueError(
+            f"Cannot make the environment {name!r}: {error}. It must be an environment, or a class "
+            "or function that makes one without arguments."
+        ) from error

@@ -1,0 +1,140 @@
+"""The commands and their arguments."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from purejaxppo import __version__
+from purejaxppo.cli import training, using
+from purejaxppo.cli.flags import add_settings
+from purejaxppo.settings.files import read_value
+from purejaxppo.settings.rules import unknown_name
+
+_SOURCE = "An environment's name, a config file, or your own environment as package.module:Name."
+_OWN_ENV = "Your own environment, as package.module:Name."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Without the usage, whose many flags would bury the message."""
+        sentence = message if message.endswith((".", "?")) else f"{message}."
+        self.exit(2, f"error: {sentence} See `{self.prog} --help`.\n")
+
+    def refuse(self, word: str) -> NoReturn:
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        if word.startswith("-"):
+            self.error(str(unknown_name("flag", word.partition("=")[0], flags)))
+        self.error(f"{word!r} is one argument too many")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    args, rest = _parser().parse_known_args(_tidied(argv))
+    if rest:
+        args.parser.refuse(rest[0])
+    return args
+
+
+def _tidied(argv: Sequence[str]) -> list[str]:
+    """Flags may have underscores, as fields do. And argparse would take -1e-3 for a flag."""
+    words: list[str] = []
+    for word in argv:
+        if words and re.match(r"-\.?\d", word) and re.fullmatch(r"--[\w-]+", words[-1]):
+            words[-1] += f"={word}"
+        else:
+            words.append(re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word))
+    return words
+
+
+def _parser() -> _Parser:
+    top = _Parser(prog="purejaxppo", description="PPO in JAX: train, resume and use agents.")
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, function: Callable, usage: str) -> _Parser:
+        parser = commands.add_parser(
+            name,
+            help=function.__doc__,
+            description=function.__doc__,
+            usage=f"%(prog)s {usage}[flags]",
+            allow_abbrev=False,
+        )
+        parser.set_defaults(command=function, parser=parser)
+        parser.add_argument("--traceback", action="store_true", help="Show where an error arose.")
+        return parser
+
+    _train(command("train", training.train, "ENV_OR_FILE "))
+    _resume(command("resume", training.resume, "DIR "))
+    _eval(command("eval", using.evaluate, "DIR "))
+    _plot(command("plot", using.plot, "DIR... "))
+    _render(command("render", using.render, "DIR "))
+    _export(command("export", using.export, "DIR --out FILE "))
+    command("list", using.list_environments, "")
+    return top
+
+
+def _train(parser: _Parser) -> None:
+    _new_runs(parser)
+    _number(parser, "--checkpoint-every", "Updates between checkpoints. Default: one a minute.")
+    parser.add_argument("--init-policy", metavar="DIR", help="Start from this run's policy.")
+    parser.add_argument("--wandb", metavar="PROJECT", help="Also log to Weights & Biases.")
+    add_settings(parser)
+
+
+def _resume(parser: _Parser) -> None:
+    parser.add_argument("folder", metavar="DIR")
+    _number(parser, "--total-timesteps", "A new total, over which the learning rate anneals.")
+    _number(parser, "--checkpoint-every", "Updates between checkpoints. Default: as before.")
+    parser.add_argument("--env", help=_OWN_ENV)
+
+
+def _eval(parser: _Parser) -> None:
+    _playing(parser)
+    _number(parser, "--episodes", "How many to play. Default: the run's eval_episodes.")
+    parser.add_argument("--json", action="store_true", help="Print the figures as JSON.")
+
+
+def _plot(parser: _Parser) -> None:
+    parser.add_argument("folders", metavar="DIR", nargs="+")
+    parser.add_argument("--out", metavar="FILE", help="Default: curves.png in the first DIR.")
+    parser.add_argument("--metric", default="episode_return", help="A column of metrics.csv.")
+
+
+def _render(parser: _Parser) -> None:
+    _playing(parser)
+    text = "A .gif, or for brax also an .html page. Default: episode.gif in DIR."
+    parser.add_argument("--out", metavar="FILE", help=text)
+
+
+def _export(parser: _Parser) -> None:
+    _policy(parser)
+    text = "ONNX if it ends in .onnx, else serialised StableHLO."
+    parser.add_argument("--out", metavar="FILE", required=True, help=text)
+
+
+def _new_runs(parser: _Parser) -> None:
+    parser.add_argument("source", metavar="ENV_OR_FILE", help=_SOURCE)
+    _number(parser, "--seed", "The first seed. Default: 0.", 0)
+    _number(parser, "--seeds", "How many to train side by side. Default: 1.", 1)
+    parser.add_argument("--out", metavar="DIR", help="Default: a new folder under runs/.")
+
+
+def _policy(parser: _Parser) -> None:
+    parser.add_argument("folder", metavar="DIR")
+    _number(parser, "--seed", "Whose policy to take. Default: the run's first seed.")
+    parser.add_argument("--best", action="store_true", help="The best evaluated, not the last.")
+
+
+def _playing(parser: _Parser) -> None:
+    _policy(parser)
+    parser.add_argument("--sample", action="store_true", help="Sample actions, not their mode.")
+    _number(parser, "--episode-seed", "The seed of the episodes. Default: 0.", 0)
+    _number(parser, "--max-steps", "Stop an episode after so many steps.")
+    parser.add_argument("--env", help=f"Another environment's name. {_OWN_ENV}")
+    text = "Environment parameters, on top of the run's eval_env_params."
+    parser.add_argument("--env-params", nargs="+", default=[], metavar="NAME=X", help=text)
+
+
+def _number(parser: _Parser, flag: str, text: str, default: int | None = None) -> None:
+    """The function that gets it checks it, so the message is the same as from Python."""
+    parser.add_argument(flag, type=read_value, default=default, metavar="N", help=text)

@@ -1,0 +1,109 @@
+"""The commands that read a run."""
+
+import argparse
+import json
+import sys
+import textwrap
+from typing import Any
+
+import purejaxppo
+from purejaxppo.cli.flags import parameters
+from purejaxppo.cli.own_env import is_own, typed_env
+from purejaxppo.host.saving.folder import as_folder, read_run
+from purejaxppo.settings.config import Config
+from purejaxppo.settings.files import presets
+from purejaxppo.settings.rules import COUNT, SEED
+
+
+def evaluate(args: argparse.Namespace) -> None:
+    """Score the saved policy."""
+    cfg, policy, env, playing = _play(args)
+    count = COUNT.apply("episodes", cfg.eval_episodes if args.episodes is None else args.episodes)
+
+    import jax
+
+    from purejaxppo.host.cache import compilation_cache_on
+
+    with compilation_cache_on():
+        key = jax.random.key(SEED.apply("episode_seed", args.episode_seed))
+        result = purejaxppo.evaluate(policy, env, key, num_episodes=count, **playing)
+    returns, lengths, cut = jax.device_get((result.returns, result.lengths, result.cut))
+    figures = {
+        "mean_return": float(returns.mean()),
+        "std_return": float(returns.std()),
+        "min_return": float(returns.min()),
+        "max_return": float(returns.max()),
+        "mean_length": float(lengths.mean()),
+        "episodes": count,
+        "cut": int(cut.sum()),
+        "deterministic": not args.sample,
+    }
+    text = (
+        "Mean return {mean_return:,.5g} over {episodes:,} episodes (deviation {std_return:,.3g}, "
+        "from {min_return:,.5g} to {max_return:,.5g}), mean length {mean_length:,.5g}."
+    )
+    text += " {cut:,} were cut short." if cut.any() else ""
+    print(json.dumps(figures) if args.json else text.format(**figures))
+
+
+def plot(args: argparse.Namespace) -> None:
+    """Draw learning curves with confidence bands."""
+    out = args.out or as_folder(args.folders[0]) / "curves.png"
+    purejaxppo.plot(*args.folders, out=out, metric=args.metric)
+    print(f"Wrote {out}.")
+
+
+def render(args: argparse.Namespace) -> None:
+    """Record an episode."""
+    _, policy, env, playing = _play(args)
+    out = args.out or as_folder(args.folder) / "episode.gif"
+
+    from purejaxppo.host.cache import compilation_cache_on
+
+    with compilation_cache_on():
+        episode = purejaxppo.render(policy, out, env=env, seed=args.episode_seed, **playing)
+    cut = ", cut short" if episode.cut else ""
+    print(f"Wrote {out}: {episode.length:,} steps{cut}, return {episode.episode_return:,.5g}.")
+
+
+def export(args: argparse.Namespace) -> None:
+    """Write a policy that runs without this package."""
+    read_run(as_folder(args.folder))  # before JAX takes its seconds to load
+    policy = purejaxppo.load_policy(args.folder, seed=args.seed, best=args.best)
+    print(f"Wrote {purejaxppo.export(policy, args.out)}.")
+
+
+def list_environments(args: argparse.Namespace) -> None:
+    """Show the environments and presets."""
+    from purejaxppo.parts.envs.registry import names
+
+    for title, found in {**names(), "presets": presets()}.items():
+        text = textwrap.fill("  ".join(sorted(found)), 98, break_on_hyphens=False)
+        print(f"{title}:\n{textwrap.indent(text, '  ')}\n")
+    print("Your own environment goes by package.module:Name.")
+
+
+def _play(args: argparse.Namespace) -> tuple[Config, Any, Any, dict[str, Any]]:
+    """The run's config and policy, the environment, and the keywords that say how to play."""
+    cfg, manifest = read_run(as_folder(args.folder))
+    if args.env is None and "env" in manifest.own_parts:
+        raise ValueError(
+            f"{args.folder} was trained in its own environment. Code is never loaded from a run, "
+            "so give it again: --env package.module:Name."
+        )
+    policy = purejaxppo.load_policy(args.folder, seed=args.seed, best=args.best)
+    if "randomize" in manifest.own_parts:
+        print("warning: This plays without the run's `randomize`.", file=sys.stderr)
+    if manifest.seeds > 1 and args.seed is None:
+        print(f"Taking seed {manifest.seed} of {manifest.seeds}; see --seed.", file=sys.stderr)
+
+    # By its name, the training environment gets its parameters from the policy.
+    own = is_own(args.env) and "env" in manifest.own_parts
+    trained_with = cfg.env_params if own else {}
+    differing = cfg.eval_env_params if own or args.env in (None, cfg.env) else {}
+    playing = {
+        "deterministic": not args.sample,
+        "max_steps": args.max_steps,
+        "env_params": {**trained_with, **differing, **parameters(args.env_params)},
+    }
+    return cfg, policy, typed_env(args.env) or policy.origin.name, playing

@@ -1,0 +1,32 @@
+"""JAX's persistent compilation cache, so that a config compiles only on its first run."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
+
+_LARGEST = 2 * 2**30  # bytes. Past that, JAX drops what was used longest ago
+
+
+@contextlib.contextmanager
+def compilation_cache_on() -> Iterator[None]:
+    """For this block alone. A cache folder that the user has chosen is kept."""
+    wanted: dict[str, Any] = {"jax_persistent_cache_min_compile_time_secs": 0.0}
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        wanted["jax_compilation_cache_dir"] = platformdirs.user_cache_dir("purejaxppo")
+        wanted["jax_compilation_cache_max_size"] = _LARGEST
+    before = {name: jax.config.values[name] for name in wanted}
+    _configure(wanted)
+    try:
+        yield
+    finally:
+        _configure(before)
+
+
+def _configure(options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        jax.config.update(name, value)
+    compilation_cache.reset_cache()  # JAX reads these options once, at its first compilation

@@ -1,0 +1,1 @@
+"""Where a run reports: a CSV file, TensorBoard and Weights & Biases."""

@@ -1,0 +1,69 @@
+"""From a chunk's metrics to what every log takes: named columns of [seeds, updates]."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from purejaxppo.types import Evaluation, Metrics
+
+Columns: TypeAlias = dict[str, np.ndarray]
+
+# Each column's tag in TensorBoard and Weights & Biases. Where CleanRL has one, it is theirs.
+_TAGS = {
+    "episode_return": "charts/episodic_return",
+    "episode_length": "charts/episodic_length",
+    "episode_count": "charts/episode_count",
+    "policy_loss": "losses/policy_loss",
+    "value_loss": "losses/value_loss",
+    "entropy": "losses/entropy",
+    "approx_kl": "losses/approx_kl",
+    "clip_fraction": "losses/clipfrac",
+    "explained_variance": "losses/explained_variance",
+    "grad_norm": "losses/grad_norm",
+    "lr": "charts/learning_rate",
+    "action_std": "charts/action_std",
+    "env_errors": "charts/env_errors",
+    "diverged": "charts/diverged",
+}
+_OTHER_TAGS = {
+    "eval_return": "eval/episodic_return",
+    "eval_length": "eval/episodic_length",
+    "speed": "charts/SPS",
+}
+
+
+def as_columns(metrics: Metrics) -> Columns:
+    with np.errstate(invalid="ignore"):
+        count = metrics.episode_count.astype(np.float32)
+        means = {
+            "episode_return": metrics.episode_return_sum / count,
+            "episode_length": metrics.episode_length_sum / count,
+        }
+    named = {name: means[name] if name in means else getattr(metrics, name) for name in _TAGS}
+    named["diverged"] = metrics.diverged.astype(np.int32)
+    # The prefix also keeps a spreadsheet from taking a user's name for a formula.
+    named |= {f"info/{name}": x for name, x in metrics.info.items()}
+    return {name: np.asarray(x) for name, x in named.items() if x is not None}
+
+
+def evaluation_columns(shape: tuple[int, ...], evaluation: Evaluation | None) -> Columns:
+    """An evaluation follows the chunk's last update."""
+    returns, lengths = (
+        (None, None) if evaluation is None else (evaluation.returns, evaluation.lengths)
+    )
+    return {"eval_return": at_end(shape, returns), "eval_length": at_end(shape, lengths)}
+
+
+def at_end(shape: tuple[int, ...], samples: object) -> np.ndarray:
+    """A column that is NaN but for the last update, which has the mean of each seed's samples."""
+    column = np.full(shape, np.nan, np.float32)
+    if samples is not None:
+        column[:, -1] = np.mean(np.atleast_2d(np.asarray(samples)), axis=1)
+    return column
+
+
+def tagged(columns: Columns, seed: int) -> list[dict[str, float]]:
+    """For each update of the seed in this row, its figures by tag. What is missing is left out."""
+    tags = [_TAGS.get(name) or _OTHER_TAGS.get(name, name) for name in columns]
+    updates = zip(*(column[seed].tolist() for column in columns.values()), strict=True)
+    return [{tag: x for tag, x in zip(tags, row, strict=True) if x == x} for row in updates]

@@ -1,0 +1,48 @@
+"""Weights & Biases: a run for each seed, in one group."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from purejaxppo.host.extras import require
+from purejaxppo.host.logs.rows import Columns, tagged
+from purejaxppo.settings.config import Config
+from purejaxppo.settings.files import as_data
+
+
+class Wandb:
+    def __init__(
+        self,
+        stack: contextlib.ExitStack,
+        folder: Path,
+        cfg: Config,
+        seeds: Sequence[int],
+        names: Mapping[str, str],
+    ) -> None:
+        """`names` holds the `project`, and an `id` by which a resumed run finds its own again."""
+        wandb, group = require("wandb", extra="wandb"), folder.resolve().name
+        try:
+            self._runs = [
+                stack.enter_context(
+                    wandb.init(
+                        project=names["project"],
+                        id=f"{names['id']}-{seed}",
+                        group=group,
+                        name=f"{group}-seed-{seed}",
+                        config=as_data(cfg) | {"seed": seed},
+                        dir=folder,
+                        resume="allow",
+                        reinit="create_new",
+                    )
+                )
+                for seed in seeds
+            ]
+        except wandb.Error as error:
+            raise ValueError(f"Weights & Biases refused the run: {error}") from None
+
+    def write(self, steps: np.ndarray, columns: Columns) -> None:
+        for row, run in enumerate(self._runs):
+            for step, figures in zip(steps.tolist(), tagged(columns, row), strict=True):
+                run.log(figures, step=step, commit=True)

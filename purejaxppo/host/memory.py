@@ -1,0 +1,55 @@
+"""How much memory a device has, and how much a run takes."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from purejaxppo.train.learner import Learner
+from purejaxppo.types import PyTree
+
+# A container's limit, under cgroups 2 and 1. psutil sees only the whole machine.
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_SCALARS_PER_STEP = 6  # action, log-probability, reward, value, advantage and target
+
+
+def available(devices: int) -> int:
+    """Bytes free for each of so many devices. Those of a CPU share its memory."""
+    if stats := jax.local_devices()[0].memory_stats():
+        return stats["bytes_limit"] - stats["bytes_in_use"]
+    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
+    used = psutil.Process().memory_info().rss
+    free = [psutil.virtual_memory().available, *(int(x) - used for x in limits if x.isdigit())]
+    return min(free) // min(devices, jax.local_device_count())
+
+
+def least_needed(learner: Learner, state: PyTree) -> int:
+    """A floor under one run's bytes on each of its devices, which needs no compilation."""
+    cfg = learner.cfg
+    samples = cfg.num_steps * cfg.num_envs * learner.task.num_agents
+    # The critic takes the whole rollout at once.
+    critic = state.params[learner.model.body("critic")[0]]
+    widest = max((x.shape[-1] for x in jax.tree.leaves(critic) if x.ndim > 1), default=1)
+    per_step = size_of(learner.task.obs_spec) + 4 * (_SCALARS_PER_STEP + widest)
+    return 2 * size_of(state) + samples * per_step
+
+
+def needed(program: jax.stages.Compiled) -> int:
+    """The bytes that a compiled program takes on each device, by XLA's own analysis."""
+    found: Any = program.memory_analysis()
+    return found.temp_size_in_bytes + found.argument_size_in_bytes + found.output_size_in_bytes
+
+
+def size_of(tree: PyTree) -> int:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def check(need: int, free: int) -> None:
+    if need > free:
+        raise ValueError(
+            f"This needs at least {need / 2**30:,.2f} GiB of memory on a device, and "
+            f"{free / 2**30:,.2f} GiB is free. Lower num_envs, num_steps, the networks' widths or "
+            "the number of seeds."
+        )

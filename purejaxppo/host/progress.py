@@ -1,0 +1,60 @@
+"""A progress bar in a terminal or a notebook, and plain lines in a pipe."""
+
+import sys
+import time
+from typing import Self
+
+from tqdm import tqdm
+
+_LINE_EVERY = 10.0  # seconds
+
+
+class Progress:
+    def __init__(self, shown: bool) -> None:
+        self._shown = shown
+        self._bar: tqdm | None = None
+
+    def say(self, text: str) -> None:
+        if self._shown:
+            tqdm.write(text)
+            sys.stdout.flush()
+
+    def start(self, done: int, total: int) -> Self:
+        """In environment steps. Use it in a `with`."""
+        self._first, self._done, self._total = done, done, total
+        self._began, self._said = time.monotonic(), -_LINE_EVERY
+        self._note, self._pending = "", False
+        if self._shown and (sys.stdout.isatty() or "ipykernel" in sys.modules):
+            form = "{percentage:3.0f}%|{bar}| {desc}"
+            self._bar = tqdm(
+                total=total, initial=done, bar_format=form, file=sys.stdout, dynamic_ncols=True
+            )
+        return self
+
+    def update(self, done: int, note: str) -> None:
+        gained, self._done, self._note, self._pending = done - self._done, done, note, True
+        self.seconds = time.monotonic() - self._began
+        if self._bar is not None:
+            self._bar.set_description_str(self._line(), refresh=False)
+            self._bar.update(gained)
+        elif self.seconds >= self._said + _LINE_EVERY:
+            self._say_line()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        elif self._pending:
+            self._say_line()
+
+    def _say_line(self) -> None:
+        self._said, self._pending = self.seconds, False
+        self.say(f"{self._done / self._total:4.0%}  {self._line()}")
+
+    def _line(self) -> str:
+        speed = (self._done - self._first) / self.seconds
+        left = tqdm.format_interval((self._total - self._done) / speed)
+        done, rate = (tqdm.format_sizeof(x) for x in (self._done, speed))
+        return f"{done} steps, {self._note}, {rate} steps/s, {left} left"

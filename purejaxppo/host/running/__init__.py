@@ -1,0 +1,1 @@
+"""`run` and `resume`: training in chunks, with all I/O between them."""

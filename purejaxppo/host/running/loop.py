@@ -1,0 +1,127 @@
+"""The host's loop: a chunk of updates, then logs, callbacks and perhaps a checkpoint."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from purejaxppo.host.fleet import Fleet
+from purejaxppo.host.logs.rows import as_columns, evaluation_columns
+from purejaxppo.host.pacing import Pacer, is_due
+from purejaxppo.host.progress import Progress
+from purejaxppo.host.running.interrupts import deferred
+from purejaxppo.host.running.recorder import Recorder
+from purejaxppo.host.running.result import Result, joined
+from purejaxppo.host.saving.folder import Manifest, resume_command
+from purejaxppo.train.state import State
+from purejaxppo.types import Evaluation, Metrics
+
+Callback = Callable[[State, Metrics], object]
+
+_CHECKPOINT_SECONDS = 60.0  # unless `checkpoint_every` counts updates
+
+
+@dataclasses.dataclass
+class Loop:
+    fleet: Fleet
+    state: State
+    done: int  # updates
+    manifest: Manifest
+    folder: Path | None
+    recorder: Recorder | None
+    progress: Progress
+    callbacks: Sequence[Callback]
+    keep_metrics: bool
+
+    def __post_init__(self) -> None:
+        self._cfg = self.fleet.learner.cfg
+        self._metrics: list[Metrics] = []
+        self._evals: list[Evaluation] = []
+        self._shown = {"return": "unknown"}
+        self._failure: Exception | None = None
+
+    def run(self) -> Result:
+        with deferred() as signals:
+            size = self._cfg.steps_per_update * self.fleet.size
+            with self.progress.start(self.done * size, self._cfg.num_updates * size):
+                self._train(signals)
+            self._save()
+            diverged = [self.manifest.seed + int(row) for row in self.fleet.diverged(self.state)]
+            self._say_how_it_ended(diverged)
+        if self._failure:
+            raise self._failure
+        history = joined(self._metrics), joined(self._evals)
+        return Result(self._cfg, self.folder, self.done, diverged, *history, self.fleet, self.state)
+
+    def _train(self, signals: list[int]) -> None:
+        cfg, every = self._cfg, self.manifest.checkpoint_every
+        pacer, saved_at = Pacer(cfg.num_updates, cfg.eval_every, every), time.monotonic()
+        stop = False
+        while self.done < cfg.num_updates and not stop:
+            count, began = pacer.count(self.done), time.monotonic()
+            self.state, metrics = self.fleet.advance(self.state, count)
+            self.done, seconds = self.done + count, time.monotonic() - began
+            self._report(metrics, count, seconds)
+
+            stop = any([self._ask_callbacks(metrics), signals, metrics.diverged[:, -1].all()])
+            overdue = every is None and began > saved_at + _CHECKPOINT_SECONDS
+            pacer.took(count, seconds)
+            if (overdue or is_due(self.done, every)) and self.done < cfg.num_updates and not stop:
+                self._save()
+                saved_at = time.monotonic()
+
+    def _report(self, metrics: Metrics, count: int, seconds: float) -> None:
+        cfg, columns = self._cfg, as_columns(metrics)
+        if episodes := metrics.episode_count.sum():
+            self._shown["return"] = f"{metrics.episode_return_sum.sum() / episodes:,.5g}"
+        if self.keep_metrics:
+            self._metrics.append(metrics)
+        if cfg.eval_every:
+            evaluation = self._evaluate() if is_due(self.done, cfg.eval_every) else None
+            columns |= evaluation_columns((self.fleet.size, count), evaluation)
+
+        size = cfg.steps_per_update * self.fleet.size
+        if self.recorder:
+            updates = np.arange(self.done - count, self.done, dtype=np.int64) + 1
+            self.recorder.log(updates * cfg.steps_per_update, columns, count * size / seconds)
+        self.progress.update(self.done * size, ", ".join(map(" ".join, self._shown.items())))
+
+    def _evaluate(self) -> Evaluation:
+        evaluation = self.fleet.evaluate(self.state)
+        self._shown["evaluation"] = f"{evaluation.returns.mean():,.5g}"
+        if self.keep_metrics:
+            self._evals.append(jax.tree.map(lambda x: x[:, None], evaluation))
+        if self.recorder:
+            scores = np.mean(np.asarray(evaluation.returns), axis=1)
+            self.recorder.keep_if_best(scores, self.fleet.policies(self.state))
+        return evaluation
+
+    def _ask_callbacks(self, metrics: Metrics) -> bool:
+        """Whether to stop. An error in a callback stops the run too, and is raised once saved."""
+        if not self.callbacks:
+            return False
+        state, metrics = self.fleet.for_user(self.state)[0], joined([metrics])
+        try:
+            answers = [np.asarray(callback(state, metrics)) for callback in self.callbacks]
+        except Exception as error:
+            self._failure = error
+            return True
+        return any(answer.dtype == bool and answer.all() for answer in answers)
+
+    def _save(self) -> None:
+        if self.recorder:
+            arrays = self.fleet.saved(self.state), self.fleet.policies(self.state)
+            self.recorder.save(self.done, *arrays)
+
+    def _say_how_it_ended(self, diverged: list[int]) -> None:
+        cfg, finished = self._cfg, self.done >= self._cfg.num_updates
+        steps = f"{self.done * cfg.steps_per_update:,} steps{' a seed' * (self.fleet.size > 1)}"
+        text = f"{'Finished' if finished else 'Stopped'} at {steps}."
+        if self.folder:
+            text += f" Saved in {self.folder}."
+            if not finished and len(diverged) < self.fleet.size:
+                text += f" To go on: {resume_command(self.folder)}"
+        self.progress.say(text)

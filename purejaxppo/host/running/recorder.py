@@ -1,0 +1,71 @@
+"""`Recorder`: all that a run writes to its folder as it goes."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+
+from purejaxppo.host.fleet import Fleet
+from purejaxppo.host.logs.events import Events
+from purejaxppo.host.logs.rows import Columns, at_end
+from purejaxppo.host.logs.table import Table
+from purejaxppo.host.logs.wandb import Wandb
+from purejaxppo.host.saving import checkpoints
+from purejaxppo.host.saving.arrays import Arrays, prefixed, under
+from purejaxppo.host.saving.checkpoints import Checkpoint
+from purejaxppo.host.saving.folder import BEST_POLICY, EVENTS, METRICS, POLICY, Manifest
+from purejaxppo.host.saving.policies import write_policies
+from purejaxppo.settings.files import as_data
+
+
+class Recorder:
+    def __init__(
+        self,
+        stack: contextlib.ExitStack,
+        folder: Path,
+        fleet: Fleet,
+        manifest: Manifest,
+        last: Checkpoint | None,
+    ) -> None:
+        """Logs go on from the `last` checkpoint, whatever they held beyond it."""
+        self._folder, self._learner, self._seeds = folder, fleet.learner, manifest.seed_numbers
+        cfg = self._learner.cfg
+        self._saved = last.update if last else 0
+        self._best = under("best", last.arrays) if last else {}
+        step = self._saved * cfg.steps_per_update
+        self._boards: list[Events | Wandb] = []
+        if manifest.wandb:
+            self._boards.append(Wandb(stack, folder, cfg, self._seeds, manifest.wandb))
+        self._boards.append(Events(folder / EVENTS, self._seeds, step))
+        self._table = Table(folder / METRICS, self._seeds, self._saved, step)
+
+    def log(self, steps: np.ndarray, columns: Columns, speed: float) -> None:
+        self._table.write(steps, columns)  # with no timings, so that it can be reproduced
+        timed = columns | {"speed": at_end((len(self._seeds), len(steps)), speed)}
+        for board in self._boards:
+            board.write(steps, timed)
+
+    def keep_if_best(self, scores: np.ndarray, policies: Arrays) -> None:
+        """For each seed. Of equal scores the later wins, as it has had more training."""
+        better = scores >= self._best.get("score", -np.inf)
+
+        def chosen(name: str, new: np.ndarray) -> np.ndarray:
+            old = self._best.get(name, new)
+            rows = better.reshape(-1, *[1] * (new.ndim - 1))
+            return np.where(rows, new, old if old.shape == new.shape else new)
+
+        offered = {"score": scores} | prefixed("policy", policies)
+        self._best = {name: chosen(name, x) for name, x in offered.items()}
+
+    def save(self, update: int, state: Arrays, policies: Arrays) -> None:
+        """The checkpoint comes last, so that no log or policy is ever behind it."""
+        learner = self._learner
+        self._table.sync()
+        for name, arrays in ((POLICY, policies), (BEST_POLICY, under("policy", self._best))):
+            if arrays:
+                structure = learner.cfg, learner.model, learner.origin
+                write_policies(self._folder / name, *structure, self._seeds, arrays)
+        if update > self._saved:
+            arrays = prefixed("state", state) | prefixed("best", self._best)
+            checkpoints.save(self._folder, Checkpoint(update, as_data(learner.cfg), arrays))
+            self._saved = update

@@ -1,0 +1,125 @@
+"""A run's folder: what is in it, who may write to it, and the version of its format."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+import platform
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from purejaxppo import __version__
+from purejaxppo.host.files import PathLike, write_text
+from purejaxppo.settings.config import Config
+from purejaxppo.settings.files import as_yaml, load_config
+
+FORMAT = 1  # of the folder, its checkpoints and its policies
+
+CONFIG, MANIFEST, METRICS = "config.yaml", "purejaxppo.json", "metrics.csv"
+POLICY, BEST_POLICY, INIT_POLICY = "policy.npz", "best_policy.npz", "init_policy.npz"
+CHECKPOINTS, EVENTS = "checkpoints", "tensorboard"
+_LOCK = ".lock"
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnax", "brax", "numpy")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """What `config.yaml` does not say about a run."""
+
+    seed: int
+    seeds: int
+    own_parts: list[str]  # only that they were used: nothing here is ever imported
+    checkpoint_every: int | None = None
+    wandb: dict[str, str] | None = None
+    versions: dict[str, str] = dataclasses.field(default_factory=lambda: versions())
+    format: int = FORMAT
+
+    @property
+    def seed_numbers(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+
+def versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {"purejaxppo": __version__, "python": platform.python_version(), **packages}
+
+
+def check_format(path: Path, header: Mapping[str, Any]) -> None:
+    if header["format"] > FORMAT:
+        raise ValueError(
+            f"{path} has format {header['format']}, from a newer purejaxppo. This one reads up "
+            f"to {FORMAT}: upgrade it."
+        )
+
+
+def read_run(folder: Path) -> tuple[Config, Manifest]:
+    if not _holds_run(folder):
+        why = f"it has no {CONFIG} and {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        raise ValueError(f"{folder} is not a run: {why}. Give a folder that `train` has written.")
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        check_format(folder, fields)
+        manifest = Manifest(**fields)
+    except (json.JSONDecodeError, UnicodeError, TypeError, KeyError) as error:
+        raise ValueError(f"{folder / MANIFEST} is damaged: {error}") from None
+    return load_config(folder / CONFIG), manifest
+
+
+def write_run(folder: Path, cfg: Config, manifest: Manifest) -> None:
+    write_text(folder / MANIFEST, json.dumps(dataclasses.asdict(manifest), indent=2) + "\n")
+    write_text(folder / CONFIG, as_yaml(cfg))  # last: from here on, the folder is a run
+
+
+def refuse_if_taken(folder: Path) -> None:
+    if _holds_run(folder):
+        raise ValueError(
+            f"{folder} already holds a run. Go on with it by `{resume_command(folder)}` or "
+            "`resume()`, or choose another folder."
+        )
+    for name in (CONFIG, METRICS, POLICY, BEST_POLICY, CHECKPOINTS, EVENTS):
+        if (folder / name).exists():
+            raise ValueError(f"A run would overwrite {folder / name}: choose another folder.")
+
+
+def resume_command(folder: Path) -> str:
+    return shlex.join(["purejaxppo", "resume", str(folder)])
+
+
+def discard_unstarted(folder: Path) -> None:
+    for name in (CONFIG, MANIFEST, INIT_POLICY):
+        (folder / name).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Sole use of a folder, which is made if need be. The lock ends with its process."""
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file: choose a folder.")
+    new, lock = not folder.exists(), filelock.FileLock(folder / _LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise ValueError(
+            f"Another process is writing to {folder}. Stop it before you resume, or choose another "
+            "folder."
+        ) from None
+    try:
+        yield
+    finally:
+        unused = new and {path.name for path in folder.iterdir()} <= {_LOCK}
+        lock.release()
+        if unused:
+            (folder / _LOCK).unlink(missing_ok=True)
+            folder.rmdir()
+
+
+def as_folder(path: PathLike) -> Path:
+    return Path(path).expanduser()
+
+
+def _holds_run(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and (folder / CONFIG).is_file()
