@@ -28,8 +28,8 @@ def probe(updates=60, **settings):
     return small(updates, **sizes | settings)
 
 
-def trained(cfg, **parts):
-    return jax.jit(make_train(cfg, **parts))(KEY)
+def trained(cfg, seed=0, **parts):
+    return jax.jit(make_train(cfg, **parts))(jax.random.key(seed))
 
 
 def collected(cfg, **parts):

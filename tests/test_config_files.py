@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
 from purejaxppo import Config, load_config
-from purejaxppo.settings.files import presets
+from purejaxppo.settings.files import LARGEST_FILE, as_yaml, presets
 
 WANTED = Config(
     env="é",
@@ -19,6 +21,9 @@ TEXTS = {
     "json": '{"env": "é", "lr": 3e-4, "total_timesteps": 1e6, "hidden": [8, 8],\n'
     '"max_grad_norm": null, "env_params": {"gravity": 12.0}}',
 }
+ALIASES = "env_params:\n  a0: &a0 [1, 1]\n" + "".join(
+    f"  a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)
+)
 
 
 @pytest.mark.parametrize("suffix", TEXTS)
@@ -27,6 +32,19 @@ def test_every_format_as_any_editor_saves_it(tmp_path, suffix, encoding, newline
     path = tmp_path / f"my run.{suffix.upper()}"
     path.write_text(TEXTS[suffix], encoding=encoding, newline=newline)
     assert load_config(path) == load_config(str(path)) == WANTED
+
+
+@pytest.mark.parametrize("spell", [str.upper, str.title, lambda key: key.replace("_", "-")])
+def test_keys_in_capitals_or_with_dashes_mean_the_same(tmp_path, spell):
+    text = re.sub(r"(?m)^\w+", lambda key: spell(key[0]), TEXTS["yaml"])
+    (path := tmp_path / "a.yaml").write_text(text, encoding="utf-8")
+    assert load_config(path) == WANTED
+
+
+def test_a_written_config_reads_back_the_same(tmp_path):
+    cfg = WANTED.replace(lr=1e-8, env_params={"a": "1e3", "b": "no", "c": [[1.0], [2.5]]})
+    (path := tmp_path / "a.yaml").write_text(as_yaml(cfg), encoding="utf-8")
+    assert load_config(path) == cfg
 
 
 def test_overrides_go_on_top_and_environment_parameters_merge():
@@ -59,6 +77,12 @@ def test_a_purejaxrl_file(tmp_path):
         ("a.yaml", "gamma: 2\n", "gamma=2"),
         ("a.yaml", "env: !!python/name:os.getcwd\n", "python/name"),
         ("a.txt", "lr: 1\n", "must end in"),
+        ("a.yaml", "lr: 1\nLr: 2\n", "lr and Lr set the same thing"),
+        pytest.param(
+            "a.yaml", "lr: 1\n" + "#" * LARGEST_FILE, "at most 1,048,576 bytes", id="large"
+        ),
+        pytest.param("a.yaml", ALIASES, "aliases spell out over 1,048,576 values", id="aliases"),
+        pytest.param("a.json", "[" * 100_000, "recursion", id="deep"),
     ],
 )
 def test_a_bad_file_names_itself_and_the_cause(tmp_path, name, text, cause):

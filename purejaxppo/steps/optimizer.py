@@ -89,7 +89,8 @@ class Optimizer:
             norms.append(optax.tree.norm(gradient))
             if "max_grad_norm" in settings:
                 limit = settings["max_grad_norm"]
-                gradient = optax.tree.scale(limit / jnp.maximum(norms[-1], limit), gradient)
+                clipped = optax.tree.scale(limit / jnp.maximum(norms[-1], limit), gradient)
+                gradient = optax.tree.cast_like(clipped, gradient)  # a user's may be bfloat16
             transform = self._transform(rates[rate], settings)
             updates, state[rate] = transform.update(gradient, state[rate], packed[rate])
             packed[rate] = optax.apply_updates(packed[rate], updates)
