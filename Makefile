@@ -5,7 +5,7 @@ PEERS ?= $(VENV)-peers
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-full lint bench bench-learning
+.PHONY: demo test test-full lint bench bench-learning bench-runs bench-sweeps bench-population
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
@@ -26,8 +26,8 @@ lint: $(VENV)/ready
 bench: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.speed --peer-python $(PEERS)/bin/python $(ARGS)
 
-bench-learning: $(VENV)/ready
-	$(BIN)/python -m benchmarks.learning $(ARGS)
+bench-learning bench-runs bench-sweeps bench-population: bench-%: $(VENV)/ready
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 $(VENV)/ready: pyproject.toml requirements-dev.txt requirements-jax.txt
 	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed." if sys.version_info < (3, 11) else 0)'

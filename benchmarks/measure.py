@@ -26,16 +26,19 @@ def measure(train: Callable, keys: jax.Array, repeats: int) -> tuple[Any, dict[s
         out = jax.block_until_ready(compiled(argument))
         seconds.append(time.perf_counter() - began)
 
-    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit
     figures = {
         "jax": jax.__version__,
         "device": jax.devices()[0].device_kind,
         "compile_seconds": compile_seconds,
         "seconds": min(seconds),
-        "peak_mib": peak / 2**20,
+        "peak_mib": peak_mib(),
     }
     return jax.tree.map(lambda x: x[None], out) if single else out, figures
+
+
+def peak_mib() -> float:
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 2**20
 
 
 def serve(run: Callable[[dict[str, Any], int, int], dict[str, Any]]) -> None:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from purejaxppo.host.rendering.render import render
     from purejaxppo.host.running.run import resume, run
     from purejaxppo.host.saving.policies import load_policy
+    from purejaxppo.host.sweeping.sweep import sweep
     from purejaxppo.parts.envs.registry import make_env
     from purejaxppo.parts.model import Agent
     from purejaxppo.settings.config import Config
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from purejaxppo.steps.evaluation import evaluate
     from purejaxppo.train.build import make_learner
     from purejaxppo.train.loop import make_train
+    from purejaxppo.train.population import make_pbt
     from purejaxppo.types import TimeStep
 
 __version__ = "0.1.0"
@@ -30,11 +32,13 @@ __all__ = [
     "load_policy",
     "make_env",
     "make_learner",
+    "make_pbt",
     "make_train",
     "plot",
     "render",
     "resume",
     "run",
+    "sweep",
 ]
 
 # Names load on first use, so that reading a config does not wait for JAX.
@@ -48,11 +52,13 @@ _HOMES = {
     "load_policy": "host.saving.policies",
     "make_env": "parts.envs.registry",
     "make_learner": "train.build",
+    "make_pbt": "train.population",
     "make_train": "train.loop",
     "plot": "host.plotting.runs",
     "render": "host.rendering.render",
     "resume": "host.running.run",
     "run": "host.running.run",
+    "sweep": "host.sweeping.sweep",
 }
 
 

@@ -63,7 +63,7 @@ def rows_written(folder):
 
 
 def table(folder):
-    return pd.read_csv(folder / "metrics.csv", float_precision="round_trip")
+    return pd.read_csv(folder / "metrics.csv")
 
 
 def scalars(folder, tag, seed=0):

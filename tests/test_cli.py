@@ -132,6 +132,9 @@ def test_values_as_people_type_them(typed, settings):
         ("render .", "is not a run"),
         ("export . --out a.onnx", "is not a run"),
         ("plot .", "is not a run"),
+        ("sweep CartPole-v1 --grid lrr=1,2", "Did you mean 'lr'"),
+        ("train CartPole-v1 --coordinator localhost:1", "--num-processes"),
+        ("train CartPole-v1 --num-devices 3", "must divide num_envs"),
         ("trian", "invalid choice"),
     ],
 )
@@ -222,19 +225,18 @@ def hear_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
 
 
-@pytest.mark.parametrize("largest", [100, pytest.param(12_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("largest", [100, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_a_full_disk_leaves_the_earlier_checkpoints(tmp_path, largest):
     """The small limit stops the logs, and the large one only the checkpoint."""
-    short = ["train", WALK, *SMALL, "--total-timesteps", 64, "--checkpoint-every", 1]
-    cli(*short, "--no-anneal-lr", "--out", tmp_path / "run")
-    before = shutil.copytree(tmp_path / "run", tmp_path / "before")
+    short = ["train", WALK, *SMALL, "--num-envs", 8000, "--total-timesteps", 128_000]
+    cli(*short, "--checkpoint-every", 1, "--out", tmp_path / "run")
 
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest, largest))
 
-    more = ["resume", tmp_path / "run", "--env", WALK, "--total-timesteps", 128]
+    more = ["resume", tmp_path / "run", "--env", WALK, "--total-timesteps", 256_000]
     no_cache = environment(JAX_ENABLE_COMPILATION_CACHE="false", PYTHONDONTWRITEBYTECODE="1")
     assert "File too large" in cli(*more, status=1, preexec_fn=limit, env=no_cache).stderr
-    assert kept(tmp_path / "run") == kept(before) == [1, 2]
+    assert kept(tmp_path / "run") == [1, 2]
     assert cli(*more).stderr == ""
-    assert table(tmp_path / "run").step.tolist() == [32, 64, 96, 128]
+    assert table(tmp_path / "run").step.tolist() == [64_000, 128_000, 192_000, 256_000]

@@ -115,7 +115,7 @@ def largest_file(folder):
 
 
 def flip_bits(checkpoint):
-    for path in checkpoint.glob("*/d/*"):
+    for path in checkpoint.glob("**/d/*"):
         data = bytearray(path.read_bytes())
         data[len(data) // 2] ^= 1
         path.write_bytes(data)
@@ -137,6 +137,17 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(half, damage):
     with pytest.warns(UserWarning, match="update 5 is damaged.*goes on from update 4"):
         assert checkpoints.latest(half).update == 4
     assert len(list(half.glob("checkpoints/damaged-5-*"))) == 1
+
+
+def test_one_wrong_bit_in_a_large_array_is_noticed(tmp_path):
+    arrays = {"x": np.random.default_rng(0).integers(2**32, size=10_000, dtype=np.uint32)}
+    checkpoints.save(tmp_path, checkpoints.Checkpoint(1, {}, arrays))
+    assert_same(checkpoints.latest(tmp_path).arrays, arrays)
+    data = bytearray(largest_file(tmp_path).read_bytes())
+    data[20_000] ^= 1
+    largest_file(tmp_path).write_bytes(data)
+    with pytest.raises(ValueError, match="damaged"):
+        checkpoints.latest(tmp_path)
 
 
 def test_the_logs_are_rewound_with_it_even_if_torn_and_saved_by_an_editor(runs, half):

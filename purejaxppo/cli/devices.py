@@ -1,20 +1,53 @@
-"""Which devices JAX starts with. That must be settled before anything uses one."""
+"""Which devices and hosts JAX starts with. That must be settled before anything uses one."""
 
+import argparse
 import os
+import re
 
-import psutil
+from purejaxppo.settings.rules import COUNT, SEED
 
 
-def use_cpu_cores(runs: int) -> None:
-    """A CPU device for each core that a run can keep busy, unless the user has chosen."""
+def start_devices(runs: int, num_devices: int, hosts: argparse.Namespace | None = None) -> bool:
+    """Joins any other hosts, and splits a CPU into devices. Returns whether this process leads."""
+    joining = _how_to_join(hosts) if hosts else None
+
     import jax
+
+    if joining is not None:
+        # JAX would take SIGTERM for itself, and a run that is still starting would ignore it.
+        jax.config.update("jax_enable_preemption_service", False)
+        try:
+            jax.distributed.initialize(**joining)
+        except RuntimeError as error:
+            raise ConnectionError(f"The processes could not find each other: {error}") from error
+        wanted = -(-num_devices // joining.get("num_processes", num_devices))
+    else:
+        wanted = num_devices if num_devices > 1 else min(runs, _cores())
 
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
-        jax.config.update("jax_num_cpu_devices", min(runs, _cores()))
+        jax.config.update("jax_num_cpu_devices", wanted)
+    return jax.process_index() == 0
+
+
+def _how_to_join(args: argparse.Namespace) -> dict | None:
+    """The arguments for `jax.distributed.initialize`, or None for a process on its own."""
+    flags = (args.coordinator, args.num_processes, args.process_id)
+    if flags != (None, None, None):
+        if None in flags or not re.fullmatch(r".+:\d+", args.coordinator):
+            raise ValueError("Give --coordinator HOST:PORT, --num-processes and --process-id, all.")
+        count, own = COUNT.apply("num_processes", flags[1]), SEED.apply("process_id", flags[2])
+        if own >= count:
+            raise ValueError(f"process_id={own} is not allowed: it must be from 0 to {count - 1}.")
+        place = {"coordinator_address": args.coordinator, "process_id": own}
+        return place | {"num_processes": count, "cluster_detection_method": "deactivate"}
+    # Only `srun` sets the list of nodes. A batch script itself is one process.
+    tasks = int(os.environ.get("SLURM_NTASKS", 1)) if "SLURM_STEP_NODELIST" in os.environ else 1
+    if tasks > 1 and args.distributed is not False:
+        return {"num_processes": tasks, "cluster_detection_method": "slurm"}
+    return {} if args.distributed else None
 
 
 def _cores() -> int:
-    process = psutil.Process()
-    # macOS cannot pin a process to cores, and has no such method.
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    """Those that this process may use. Only Linux can say."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

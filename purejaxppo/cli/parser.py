@@ -3,7 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from purejaxppo import __version__
 from purejaxppo.cli import training, using
@@ -66,6 +66,7 @@ def _parser() -> _Parser:
     _train(command("train", training.train, "ENV_OR_FILE "))
     _resume(command("resume", training.resume, "DIR "))
     _eval(command("eval", using.evaluate, "DIR "))
+    _sweep(command("sweep", training.sweep, "ENV_OR_FILE "))
     _plot(command("plot", using.plot, "DIR... "))
     _render(command("render", using.render, "DIR "))
     _export(command("export", using.export, "DIR --out FILE "))
@@ -78,14 +79,41 @@ def _train(parser: _Parser) -> None:
     _number(parser, "--checkpoint-every", "Updates between checkpoints. Default: one a minute.")
     parser.add_argument("--init-policy", metavar="DIR", help="Start from this run's policy.")
     parser.add_argument("--wandb", metavar="PROJECT", help="Also log to Weights & Biases.")
+    _hosts(parser)
     add_settings(parser)
+
+
+def _sweep(parser: _Parser) -> None:
+    _new_runs(parser)
+    many: dict = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME=..."}
+    text = "Values to try, such as lr=1e-4,3e-4 hidden=[32,32],[64] env_params.gravity=5,10."
+    parser.add_argument("--grid", **many, help=text)
+    text = "Ranges or choices, such as lr=1e-4:1e-2:log gamma=0.9:1 activation=tanh,relu."
+    parser.add_argument("--random", **many, help=text)
+    _number(parser, "--samples", "How many random points to draw.")
+    parser.add_argument("--envs", nargs="+", metavar="ENV", help="Run these settings in each.")
+    _number(parser, "--max-batch", "Runs at a time. Default: what fits in memory.")
+    _number(parser, "--memory-gib", "What the runs may use of a device. Default: all that is free.")
+    parser.add_argument("--sample", action="store_true", help="Score by sampling actions.")
+    add_settings(parser)
+
+
+def _hosts(parser: _Parser) -> None:
+    group = parser.add_argument_group("several hosts", "Run the same command on each.")
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="Where process 0 listens.")
+    _number(group, "--num-processes", "How many take part.")
+    _number(group, "--process-id", "This one's number, from 0.")
+    text = "Let JAX find the others, as on a TPU pod. Default: only under Slurm's srun."
+    group.add_argument("--distributed", action=argparse.BooleanOptionalAction, help=text)
 
 
 def _resume(parser: _Parser) -> None:
     parser.add_argument("folder", metavar="DIR")
     _number(parser, "--total-timesteps", "A new total, over which the learning rate anneals.")
     _number(parser, "--checkpoint-every", "Updates between checkpoints. Default: as before.")
+    _number(parser, "--num-devices", "Another number of devices to share the instances.")
     parser.add_argument("--env", help=_OWN_ENV)
+    _hosts(parser)
 
 
 def _eval(parser: _Parser) -> None:
@@ -135,6 +163,6 @@ def _playing(parser: _Parser) -> None:
     parser.add_argument("--env-params", nargs="+", default=[], metavar="NAME=X", help=text)
 
 
-def _number(parser: _Parser, flag: str, text: str, default: int | None = None) -> None:
+def _number(parser: Any, flag: str, text: str, default: int | None = None) -> None:
     """The function that gets it checks it, so the message is the same as from Python."""
     parser.add_argument(flag, type=read_value, default=default, metavar="N", help=text)

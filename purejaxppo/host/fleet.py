@@ -18,8 +18,9 @@ from purejaxppo.maths.trees import add_axis
 from purejaxppo.parts.policy import Policy
 from purejaxppo.train.canonical import from_canonical, to_canonical
 from purejaxppo.train.chunks import advance
+from purejaxppo.train.evaluator import Evaluator
 from purejaxppo.train.learner import Learner
-from purejaxppo.train.loop import make_evaluator
+from purejaxppo.train.sharding import STATE, ShardedLearner
 from purejaxppo.train.state import State
 from purejaxppo.types import Evaluation, Metrics, PyTree
 
@@ -28,37 +29,48 @@ _RUNS = "runs"
 
 class Fleet:
     def __init__(
-        self, learner: Learner, env: Any, size: int, *, varying: Collection[str] = ()
+        self, learner: Learner, evaluator: Evaluator, size: int, varying: Collection[str] = ()
     ) -> None:
         """`varying` names the settings and environment parameters that differ between the runs."""
-        self.learner, self.size, self._varying = learner, size, varying
-        self.evaluator = make_evaluator(learner, env)
-        self.width = -(-size // len(jax.local_devices()))  # runs on each device
-        self.devices = jax.local_devices()[: -(-size // self.width)]
-        self._mesh = Mesh(np.array(self.devices), (_RUNS,))
-        self._rows = self.width * len(self.devices)  # spare ones repeat the last run
-        self._state_sharding = self._sharding = NamedSharding(self._mesh, P(_RUNS))
-
-        self._one_init = jax.jit(
-            lambda key, overrides, policy: learner.init(key, **overrides, init_policy=policy)
+        self.learner, self.evaluator, self.size, self._varying = learner, evaluator, size, varying
+        if isinstance(learner, ShardedLearner):  # every run is on every device
+            self.width, self._rows, self._mesh = size, size, learner.mesh
+            state_specs, spec = jax.tree.map(lambda spec: P(None, *spec), STATE), P()
+        else:
+            self.width = -(-size // jax.local_device_count())  # runs on each device
+            used = jax.local_devices()[: -(-size // self.width)]
+            self._rows = self.width * len(used)  # spare ones repeat the last run
+            self._mesh = Mesh(np.array(used), (_RUNS,))
+            state_specs = spec = P(_RUNS)
+        self.devices = list(self._mesh.devices.flat)
+        self._states, self._others = jax.tree.map(
+            lambda spec: NamedSharding(self._mesh, spec), (state_specs, spec)
         )
-        self.like = self._one_init.eval_shape(jax.eval_shape(jax.random.key, 0), {}, None)
-        self._init = jax.jit(self._each(self._started), out_shardings=self._state_sharding)
-        self._evaluate = jax.jit(self._evaluated, static_argnums=1)
-        self._policies = jax.jit(self._each(lambda state: flattened(learner.policy(state))))
-        self._saved = jax.jit(self._each(lambda state: flattened(to_canonical(learner, state))))
 
-    # Memory
+        self._one_init = jax.jit(lambda seed, given: learner.init(jax.random.key(seed), **given))
+        self.like = self._one_init.eval_shape(np.int32(0), {"init_policy": None})
+        self._init = self._jitted(
+            "init",
+            lambda own, policy: self._one_init(own[0], own[1] | {"init_policy": policy}),
+            self._states,
+        )
+        self._policies = self._jitted(
+            "policies", lambda state: flattened(learner.policy(state)), self._others
+        )
+        self._saved = self._jitted(
+            "saved", lambda state: flattened(to_canonical(learner, state)), self._others
+        )
 
-    @property
+    # Bytes on each device
+
     def least_memory(self) -> int:
-        """Bytes on each device: a floor, known at once."""
+        """A floor, which is known at once."""
         return self.width * memory.least_needed(self.learner, self.like)
 
-    @property
-    def memory(self) -> int:
-        """Bytes on each device, from the compiled program. Asking compiles it."""
-        return memory.needed(self._advance)
+    def memory(self, evaluating: bool) -> int:
+        """From the programs, which this compiles. The quick one is first, for its mistakes."""
+        evaluation = memory.needed(self._evaluate) if evaluating else 0
+        return max(evaluation, memory.needed(self._advance))
 
     # Training
 
@@ -77,8 +89,8 @@ class Fleet:
         state, rows = self._advance(state, np.int32(count))
         return state, jax.tree.map(lambda x: x[:, :count].copy(), self._fetched(rows)).open()
 
-    def evaluate(self, state: State, deterministic: bool = True) -> Evaluation:
-        return self._fetched(self._evaluate(state, deterministic))
+    def evaluate(self, state: State) -> Evaluation:
+        return self._fetched(self._evaluate(state))
 
     def diverged(self, state: State) -> np.ndarray:
         """The rows of the runs that have."""
@@ -95,8 +107,10 @@ class Fleet:
     def restored(self, arrays: Arrays) -> State:
         """The inverse of `saved`."""
         like = jax.eval_shape(functools.partial(to_canonical, self.learner), self.like)
-        restore = self._each(lambda arrays: from_canonical(self.like, filled(like, arrays)))
-        return jax.jit(restore, out_shardings=self._state_sharding)(self._padded(arrays))
+        restore = self._jitted(
+            "restore", lambda own: from_canonical(self.like, filled(like, own)), self._states
+        )
+        return restore(self._padded(arrays))
 
     @functools.cached_property
     def for_user(self) -> Callable[[State], tuple[State, Policy]]:
@@ -107,23 +121,29 @@ class Fleet:
 
     # The programs
 
-    def _started(self, own: tuple, init_policy: Policy | None) -> State:
-        return self._one_init(jax.random.key(own[0]), own[1], init_policy)
-
-    def _evaluated(self, state: State, deterministic: bool) -> Evaluation:
-        return self._each(lambda state: self.evaluator(state, deterministic))(state)
-
     @functools.cached_property
     def _advance(self) -> jax.stages.Compiled:
-        states = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((self._rows, *x.shape), x.dtype), self.like
+        function = functools.partial(advance, self.learner)
+        return self._compiled(
+            self._jitted("advance", function, (self._states, self._others)), np.int32(0)
         )
-        program = jax.jit(
-            self._each(functools.partial(advance, self.learner)),
-            in_shardings=(self._state_sharding, None),
-            out_shardings=(self._state_sharding, self._sharding),
-        )
-        return program.lower(states, np.int32(0)).compile()
+
+    @functools.cached_property
+    def _evaluate(self) -> jax.stages.Compiled:
+        return self._compiled(self._jitted("evaluate", self.evaluator, self._others))
+
+    def _compiled(self, program: Any, *shared: Any) -> jax.stages.Compiled:
+        def placed(x: Any, sharding: NamedSharding) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((self._rows, *x.shape), x.dtype, sharding=sharding)
+
+        states = jax.tree.map(placed, self.like, jax.tree.broadcast(self._states, self.like))
+        return program.lower(states, *shared).compile()
+
+    def _jitted(self, name: str, function: Callable, shardings: PyTree) -> Any:
+        """`name` is for profiles and the compilation cache."""
+        program = self._each(function)
+        program.__name__ = name
+        return jax.jit(program, out_shardings=shardings)
 
     def _each(self, function: Callable) -> Callable:
         """`function(own, *shared)` for each run, where only `own` has an axis of runs."""
@@ -135,7 +155,7 @@ class Fleet:
             return jax.vmap(lambda own: function(own, *shared), (axes,))(own)
 
         spread: Callable = on_device
-        if len(self.devices) > 1:
+        if self._rows > self.width:
             specs: dict[str, Any] = {"in_specs": (P(_RUNS), P()), "out_specs": P(_RUNS)}
             spread = jax.shard_map(on_device, mesh=self._mesh, **specs, check_vma=False)
         return lambda own, *shared: spread(own, shared)
@@ -152,6 +172,7 @@ class Fleet:
         return jax.tree.map(lambda x, axis: x if axis == 0 else x[0], state, axes), axes
 
     def _padded(self, tree: PyTree) -> PyTree:
+        """Also for fewer runs than `size`."""
         return jax.tree.map(lambda x: x[np.minimum(np.arange(self._rows), len(x) - 1)], tree)
 
     def _fetched(self, tree: PyTree) -> PyTree:

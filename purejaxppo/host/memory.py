@@ -33,7 +33,7 @@ def least_needed(learner: Learner, state: PyTree) -> int:
     critic = state.params[learner.model.body("critic")[0]]
     widest = max((x.shape[-1] for x in jax.tree.leaves(critic) if x.ndim > 1), default=1)
     per_step = size_of(learner.task.obs_spec) + 4 * (_SCALARS_PER_STEP + widest)
-    return 2 * size_of(state) + samples * per_step
+    return (2 * size_of(state) + samples * per_step) // cfg.num_devices
 
 
 def needed(program: jax.stages.Compiled) -> int:

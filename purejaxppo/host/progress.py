@@ -1,7 +1,9 @@
 """A progress bar in a terminal or a notebook, and plain lines in a pipe."""
 
+import contextlib
 import sys
 import time
+from collections.abc import Iterator
 from typing import Self
 
 from tqdm import tqdm
@@ -21,7 +23,7 @@ class Progress:
 
     def start(self, done: int, total: int) -> Self:
         """In environment steps. Use it in a `with`."""
-        self._first, self._done, self._total = done, done, total
+        self._first, self.done, self._total = done, done, total
         self._began, self._said = time.monotonic(), -_LINE_EVERY
         self._note, self._pending = "", False
         if self._shown and (sys.stdout.isatty() or "ipykernel" in sys.modules):
@@ -32,13 +34,20 @@ class Progress:
         return self
 
     def update(self, done: int, note: str) -> None:
-        gained, self._done, self._note, self._pending = done - self._done, done, note, True
-        self.seconds = time.monotonic() - self._began
+        gained, self.done, self._note, self._pending = done - self.done, done, note, True
+        self._seconds = time.monotonic() - self._began
         if self._bar is not None:
             self._bar.set_description_str(self._line(), refresh=False)
             self._bar.update(gained)
-        elif self.seconds >= self._said + _LINE_EVERY:
+        elif self._seconds >= self._said + _LINE_EVERY:
             self._say_line()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For compiling, which says nothing about the speed or the time left."""
+        began = time.monotonic()
+        yield
+        self._began += time.monotonic() - began
 
     def __enter__(self) -> Self:
         return self
@@ -50,11 +59,15 @@ class Progress:
             self._say_line()
 
     def _say_line(self) -> None:
-        self._said, self._pending = self.seconds, False
-        self.say(f"{self._done / self._total:4.0%}  {self._line()}")
+        self._said, self._pending = self._seconds, False
+        self.say(f"{self.done / self._total:4.0%}  {self._line()}")
 
     def _line(self) -> str:
-        speed = (self._done - self._first) / self.seconds
-        left = tqdm.format_interval((self._total - self._done) / speed)
-        done, rate = (tqdm.format_sizeof(x) for x in (self._done, speed))
+        speed = (self.done - self._first) / self._seconds
+        left = tqdm.format_interval((self._total - self.done) / speed)
+        done, rate = (tqdm.format_sizeof(x) for x in (self.done, speed))
         return f"{done} steps, {self._note}, {rate} steps/s, {left} left"
+
+
+def count_of(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from purejaxppo.maths import devices
 from purejaxppo.maths.trees import all_finite, select
 from purejaxppo.types import Array, PyTree
 
@@ -19,9 +20,14 @@ _LONGEST_PLAIN_SUM = 2**13
 _BLOCKS = 256
 
 
-@jax.custom_jvp
 def sums(arrays: PyTree) -> PyTree:
-    """The sum of each of some float32 arrays of one shape, in a single pass.
+    """The sum of each of some float32 arrays of one shape, over all of a run's devices."""
+    return devices.total(local_sums(arrays))
+
+
+@jax.custom_jvp
+def local_sums(arrays: PyTree) -> PyTree:
+    """The same over one device's part, in a single pass.
 
     On a CPU `jnp.sum` is three kernels for each array, and this is one for them all.
     """
@@ -43,7 +49,9 @@ def sums(arrays: PyTree) -> PyTree:
     return jax.tree.unflatten(tree, total(terms, range(terms[0].ndim))[: len(leaves)])
 
 
-sums.defjvp(lambda primals, tangents: (sums(*primals), jax.tree.map(jnp.sum, *tangents)))
+local_sums.defjvp(
+    lambda primals, tangents: (local_sums(*primals), jax.tree.map(jnp.sum, *tangents))
+)
 
 
 def count(mask: Array) -> Array:
@@ -65,7 +73,7 @@ def masked_moments(x: PyTree, mask: Array) -> tuple[PyTree, PyTree]:
 
 def standardize(x: Array, mask: Array) -> Array:
     """Mean 0 and deviation 1. A lone sample is left as it is: centring would erase it."""
-    if x.size == 1:
+    if x.size * devices.number() == 1:
         return x
     mean, variance = masked_moments(x, mask)
     return (x - mean) / (jnp.sqrt(variance) + 1e-8)
@@ -96,9 +104,13 @@ class Moments(struct.PyTreeNode):
         axes = tuple(range(x.ndim - self.mean.ndim))
         mask = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
         repeats = x.size // (mask.size * self.mean.size)
-        added = mask.sum(dtype=jnp.float32) * repeats
-        mean = jnp.where(mask, x, 0).sum(axes) / jnp.maximum(added, 1)
-        var = jnp.where(mask, jnp.square(x - mean), 0).sum(axes) / jnp.maximum(added, 1)
+        added = devices.total(mask.sum(dtype=jnp.float32)) * repeats
+
+        def average(x: Array) -> Array:
+            return devices.total(jnp.where(mask, x, 0).sum(axes)) / jnp.maximum(added, 1)
+
+        mean = average(x)
+        var = average(jnp.square(x - mean))
 
         seen = decay * self.count + added
         share = jnp.maximum(added / jnp.maximum(seen, 1), _SMALLEST_SHARE)

@@ -57,6 +57,7 @@ class Config:
     num_steps: int = _fixed(128, COUNT, "Steps of each instance in one rollout.")
     num_minibatches: int = _fixed(8, COUNT, "Gradient steps in one epoch.")
     update_epochs: int = _fixed(4, COUNT, "Passes over each rollout.")
+    num_devices: int = _fixed(1, COUNT, "Devices that share the instances of one run.")
 
     # Evaluation
     eval_every: int | None = _fixed(None, optional(COUNT), "Updates between evaluations.")
@@ -168,8 +169,15 @@ class Config:
                 f"total_timesteps={self.total_timesteps} is not allowed: it must make from 1 to "
                 f"{_INDEX_LIMIT} updates, each of {rollout} steps."
             )
-        if (self.num_envs if self.rnn else samples) % self.num_minibatches:
+        if self.num_envs % self.num_devices:
+            raise ValueError(
+                f"num_devices={self.num_devices} is not allowed: it must divide "
+                f"num_envs={self.num_envs}."
+            )
+        if (self.num_envs if self.rnn else samples) // self.num_devices % self.num_minibatches:
             whole = f"the sequences, num_envs = {self.num_envs}" if self.rnn else rollout
+            if self.num_devices > 1:
+                whole = f"what each of num_devices={self.num_devices} has of {whole}"
             raise ValueError(
                 f"num_minibatches={self.num_minibatches} is not allowed: it must divide {whole}."
             )

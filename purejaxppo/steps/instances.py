@@ -41,7 +41,7 @@ class Starts(struct.PyTreeNode):
 @dataclasses.dataclass(frozen=True)
 class VectorEnv:
     task: Task
-    num_envs: int
+    num_envs: int  # on one device
     stagger: bool
 
     @property
@@ -49,18 +49,21 @@ class VectorEnv:
         # With a larger floor, the pool would be bundled unlike the instances that it feeds.
         return max(self.num_envs, MOST_ROWS)
 
-    def init(self, params: Scalars) -> Bundle:
+    def init(self, params: Scalars, num_devices: int) -> Bundle:
         """Instances that wait for their first episode. Only `restart` compiles the reset."""
+        count = self.num_envs * num_devices
         one = jax.eval_shape(
             lambda: self.task.reset(jax.random.key(0, impl="threefry2x32"), params)
         )
-        current = jax.tree.map(lambda x: jnp.zeros((self.num_envs, *x.shape), x.dtype), one)
+        current = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), one)
         deadline, limit = None, self.task.limit(params)
         if self.stagger and limit is not None:
-            share = jnp.arange(1, self.num_envs + 1) / self.num_envs
+            share = jnp.arange(1, count + 1) / count
             deadline = jnp.ceil(share * limit).astype(jnp.int32)
-        zeros = jnp.zeros(self.num_envs, jnp.float32)
-        return Bundle.of(Instances(current, jnp.ones(self.num_envs, bool), zeros, deadline), 1)
+        zeros = jnp.zeros(count, jnp.float32)
+        instances = Instances(current, jnp.ones(count, bool), zeros, deadline)
+        # Grouped as each device will group its own.
+        return Bundle.of(take(instances, slice(self.num_envs)), 1).holding(instances, 1)
 
     def empty_starts(self, key: Array, instances: Instances) -> Starts:
         shaped = Bundle.of(instances.current, 1)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from purejaxppo.maths.bundle import Bundle
+from purejaxppo.maths.devices import own_key
 from purejaxppo.maths.shuffle import permutations
 from purejaxppo.maths.trees import add_axis, fold, take
 from purejaxppo.types import Array, Batch, PyTree
@@ -21,7 +22,7 @@ class Minibatches:
     def orders(self, key: Array, epochs: int, batch: Batch) -> Array:
         """Indices [epochs, count, size]. Every epoch holds each sample once, in a fresh order."""
         total = batch.mask.shape[1] if self.sequences else batch.mask.size
-        return permutations(key, epochs, total).reshape(epochs, self.count, -1)
+        return permutations(own_key(key), epochs, total).reshape(epochs, self.count, -1)
 
     def take(self, batch: Batch, index: Array) -> Batch:
         """Gathered when needed, which spares a shuffled copy of the rollout."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from purejaxppo.maths import losses
+from purejaxppo.maths import devices, losses
 from purejaxppo.maths.keys import streams
 from purejaxppo.maths.statistics import masked_mean, standardize
 from purejaxppo.parts.policy import Policy
@@ -42,18 +42,19 @@ class Objective:
     extra_loss: ExtraLoss | None
 
     def outputs(self, params: PyTree, batch: Batch) -> Outputs:
-        return self.policy.replace(params=params).outputs(batch)
+        return self.policy.replace(params=devices.shared(params)).outputs(batch)
 
     def terms(self, params: PyTree, batch: Batch, key: Array) -> Terms:
         settings, clip = self.settings, self.settings.get("clip_eps")
-        entropy_key, extra_key = streams(key, 2)
+        entropy_key, extra_key = streams(devices.own_key(key), 2)
+        params = devices.shared(params)
         if self.cfg.normalize_advantages == "minibatch":
             batch = batch.replace(advantage=standardize(batch.advantage, batch.mask))
 
         def mean(x: Array) -> Array:
             return masked_mean(x, batch.mask)
 
-        outputs = self.outputs(params, batch)
+        outputs = self.policy.replace(params=params).outputs(batch)
         # Masked here too: a sample that does not count must not reach the gradient as 0 · inf.
         log_ratio = jnp.where(batch.mask, outputs.dist.log_prob(batch.action) - batch.log_prob, 0.0)
         ratio = jnp.exp(log_ratio)
@@ -102,4 +103,5 @@ def scalars(source: str, values: Mapping[str, Array]) -> Scalars:
             raise ValueError(
                 f"{source}'s {name} has shape {jnp.shape(value)}; it must be a scalar."
             )
-    return {name: jnp.asarray(value, jnp.float32) for name, value in values.items()}
+    # A user's code sees only its own device's samples.
+    return devices.mean({name: jnp.asarray(value, jnp.float32) for name, value in values.items()})

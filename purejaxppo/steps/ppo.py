@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from purejaxppo.maths.bundle import bundled_scan
 from purejaxppo.maths.keys import split, streams
-from purejaxppo.maths.statistics import count, sums
+from purejaxppo.maths.statistics import count, local_sums
 from purejaxppo.maths.trees import zeros_like
 from purejaxppo.settings.config import Config
 from purejaxppo.steps.objective import Terms
@@ -111,5 +111,5 @@ class Descent:
 
 
 def _means(totals: Totals) -> Scalars:
-    samples, figures = sums(totals)
+    samples, figures = local_sums(totals)  # each is already that of all devices
     return {name: total / jnp.maximum(samples, 1) for name, total in figures.items()}

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from purejaxppo.maths.bundle import Bundle, bundled_scan
+from purejaxppo.maths.devices import own_key
 from purejaxppo.maths.keys import split, streams
 from purejaxppo.maths.statistics import masked_mean, sums
 from purejaxppo.maths.trees import add_axis, fold, take, unfold
@@ -35,7 +36,7 @@ def collect(
     """`num_steps` steps of the `Instances` in `bundle`."""
     # Experience is data. That also lets users differentiate an update, loops and all.
     policy, bundle, carry = jax.lax.stop_gradient((policy, bundle, carry))
-    action_key, step_key, reset_key = streams(key, 3)
+    action_key, step_key, reset_key = streams(own_key(key), 3)
 
     def step(loop: tuple, randomness: tuple[Array, Array]) -> tuple[tuple, tuple]:
         (bundle, starts, carry), (noise, keys) = loop, randomness

@@ -19,6 +19,7 @@ from purejaxppo.steps.rule import UpdateRule
 from purejaxppo.steps.trpo import trpo
 from purejaxppo.train.combinations import refuse_meaningless, unused_settings
 from purejaxppo.train.learner import Learner
+from purejaxppo.train.sharding import ShardedLearner, check_devices
 
 
 class Parts(TypedDict, total=False):
@@ -64,6 +65,7 @@ def make_learner(
     cfg, agent = as_config(cfg), agent or Agent()
     if env is None and cfg.env is None:
         raise ValueError("There is no environment: set Config(env=name), or pass env=object.")
+    check_devices(cfg.num_devices)
     functions = {"randomize": randomize, "optimizer": optimizer, "extra_loss": extra_loss}
     for name, part in functions.items():
         if part is not None and not callable(part):
@@ -88,7 +90,8 @@ def make_learner(
     built_in = {"ppo": ppo, "trpo": trpo}[cfg.algorithm]
     rule = built_in(cfg, optimizer) if update_rule is None else UpdateRule(*update_rule)
     unused = unused_settings(cfg, model, optimizer is not None)
-    learner = Learner(cfg, task, model, rule, extra_loss, unused)
+    kind = ShardedLearner if cfg.num_devices > 1 else Learner
+    learner = kind(cfg, task, model, rule, extra_loss, unused)
     if randomize or agent != Agent():  # so that a mistake in them shows now
         jax.eval_shape(learner.init, jax.random.key(0))
     return learner

@@ -7,9 +7,6 @@ from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
 from purejaxppo.types import PyTree
 
-# What belongs to the episodes in progress. Training can go on without it.
-EPISODES = ("instances", "carry", "running_returns")
-
 
 def to_canonical(learner: Learner, state: State) -> State:
     return state.replace(

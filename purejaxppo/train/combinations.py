@@ -56,9 +56,10 @@ def _networks(cfg: Config, task: Task, model: Model, agent: Agent) -> Iterator[s
             "torso='cnn' needs an observation of shape (height, width) or (height, width, "
             f"channels), not {', '.join(sorted({str(field.shape) for field in fields}))}."
         )
-    sequences = cfg.num_envs * task.num_agents
+    sequences = cfg.num_envs // cfg.num_devices * task.num_agents
     if model.recurrent and sequences % cfg.num_minibatches:
-        yield f"num_minibatches={cfg.num_minibatches} must divide the {sequences} sequences."
+        where = " on each device" if cfg.num_devices > 1 else ""
+        yield f"num_minibatches={cfg.num_minibatches} must divide the {sequences} sequences{where}."
 
 
 def _actions(cfg: Config, model: Model) -> Iterator[str]:

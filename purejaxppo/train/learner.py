@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from purejaxppo.maths.keys import as_key, streams
-from purejaxppo.maths.statistics import Moments
+from purejaxppo.maths.statistics import Moments, count
 from purejaxppo.maths.trees import all_finite
 from purejaxppo.parts.envs.registry import name_of
 from purejaxppo.parts.envs.task import Task
@@ -44,7 +44,7 @@ class Learner:
     ) -> None:
         self.cfg, self.task, self.model, self.rule = cfg, task, model, rule
         self._extra_loss, self._unused = extra_loss, unused
-        self._envs = VectorEnv(task, cfg.num_envs, cfg.stagger_starts)
+        self._envs = VectorEnv(task, cfg.num_envs // cfg.num_devices, cfg.stagger_starts)
         self._minibatches = Minibatches(cfg.num_minibatches, sequences=model.recurrent)
         self._priors = None
         if cfg.explore_coef is not None:
@@ -100,7 +100,7 @@ class Learner:
 
         # A run that has diverged keeps the last that it learned while finite.
         losses = [x for name, x in figures.items() if name.endswith("_loss") or name == "grad_norm"]
-        diverged = state.diverged | ~all_finite((params, losses)) | ~rollout.valid.any()
+        diverged = state.diverged | ~all_finite((params, losses)) | (count(rollout.valid) == 0)
         before = {name: getattr(state, name) for name in learned}
         kept = jax.lax.cond(diverged, lambda: before, lambda: learned)
         state = state.replace(
@@ -133,7 +133,7 @@ class Learner:
             update=jnp.int32(0),
             settings=settings,
             env_params=env_params,
-            instances=self._envs.init(env_params),
+            instances=self._envs.init(env_params, cfg.num_devices),
             carry={},
             running_returns=jnp.zeros(rows, jnp.float32) if cfg.normalize_reward else None,
             params=self.model.init(model_key, settings),

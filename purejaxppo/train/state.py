@@ -14,6 +14,9 @@ from purejaxppo.parts.policy import Carry, Policy
 from purejaxppo.settings.config import CONTINUOUS, FIELDS, Config, check_names
 from purejaxppo.types import Array, PyTree, Scalars, fields_of
 
+# The fields of `State` that belong to the episodes in progress, with a row for each.
+EPISODES = ("instances", "carry", "running_returns")
+
 
 class State(struct.PyTreeNode):
     """Everything that training needs to go on. It is plain arrays, so the key is its raw data."""

@@ -15,7 +15,6 @@ from matplotlib.ticker import EngFormatter
 from purejaxppo.host.files import PathLike, replacing
 from purejaxppo.host.statistics import iqm
 
-POINTS = 100  # of a curve, at most. Each is the mean over a stretch of updates
 _LINES = ("-", "--", ":", "-.")  # once the ten colours are used up
 
 

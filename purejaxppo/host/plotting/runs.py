@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from purejaxppo.host.files import PathLike
-from purejaxppo.host.plotting.curves import POINTS, Curve, draw_curves, panels, saved
+from purejaxppo.host.plotting import POINTS
+from purejaxppo.host.plotting.curves import Curve, draw_curves, panels, saved
 from purejaxppo.host.saving.folder import METRICS, as_folder, read_run
 from purejaxppo.settings.rules import unknown_name
 

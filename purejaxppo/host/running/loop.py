@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from purejaxppo.host import hosts
 from purejaxppo.host.fleet import Fleet
 from purejaxppo.host.logs.rows import as_columns, evaluation_columns
 from purejaxppo.host.pacing import Pacer, is_due
@@ -31,7 +32,7 @@ class Loop:
     done: int  # updates
     manifest: Manifest
     folder: Path | None
-    recorder: Recorder | None
+    recorder: Recorder | None  # in the process that writes
     progress: Progress
     callbacks: Sequence[Callback]
     keep_metrics: bool
@@ -59,7 +60,7 @@ class Loop:
     def _train(self, signals: list[int]) -> None:
         cfg, every = self._cfg, self.manifest.checkpoint_every
         pacer, saved_at = Pacer(cfg.num_updates, cfg.eval_every, every), time.monotonic()
-        stop = False
+        stop: float = False
         while self.done < cfg.num_updates and not stop:
             count, began = pacer.count(self.done), time.monotonic()
             self.state, metrics = self.fleet.advance(self.state, count)
@@ -67,7 +68,9 @@ class Loop:
             self._report(metrics, count, seconds)
 
             stop = any([self._ask_callbacks(metrics), signals, metrics.diverged[:, -1].all()])
-            overdue = every is None and began > saved_at + _CHECKPOINT_SECONDS
+            overdue: float = every is None and began > saved_at + _CHECKPOINT_SECONDS
+            # Each process has its own clock and signals, but all must decide alike.
+            stop, overdue, seconds = hosts.highest(stop, overdue, seconds)
             pacer.took(count, seconds)
             if (overdue or is_due(self.done, every)) and self.done < cfg.num_updates and not stop:
                 self._save()
@@ -84,9 +87,10 @@ class Loop:
             columns |= evaluation_columns((self.fleet.size, count), evaluation)
 
         size = cfg.steps_per_update * self.fleet.size
-        if self.recorder:
-            updates = np.arange(self.done - count, self.done, dtype=np.int64) + 1
-            self.recorder.log(updates * cfg.steps_per_update, columns, count * size / seconds)
+        with hosts.together():
+            if self.recorder:
+                updates = np.arange(self.done - count, self.done, dtype=np.int64) + 1
+                self.recorder.log(updates * cfg.steps_per_update, columns, count * size / seconds)
         self.progress.update(self.done * size, ", ".join(map(" ".join, self._shown.items())))
 
     def _evaluate(self) -> Evaluation:
@@ -94,9 +98,9 @@ class Loop:
         self._shown["evaluation"] = f"{evaluation.returns.mean():,.5g}"
         if self.keep_metrics:
             self._evals.append(jax.tree.map(lambda x: x[:, None], evaluation))
+        policies = self.fleet.policies(self.state) if self.folder else {}
         if self.recorder:
-            scores = np.mean(np.asarray(evaluation.returns), axis=1)
-            self.recorder.keep_if_best(scores, self.fleet.policies(self.state))
+            self.recorder.keep_if_best(np.asarray(evaluation.returns).mean(axis=1), policies)
         return evaluation
 
     def _ask_callbacks(self, metrics: Metrics) -> bool:
@@ -112,9 +116,12 @@ class Loop:
         return any(answer.dtype == bool and answer.all() for answer in answers)
 
     def _save(self) -> None:
-        if self.recorder:
-            arrays = self.fleet.saved(self.state), self.fleet.policies(self.state)
-            self.recorder.save(self.done, *arrays)
+        if self.folder is None:
+            return
+        arrays = self.fleet.saved(self.state), self.fleet.policies(self.state)
+        with hosts.together():
+            if self.recorder:
+                self.recorder.save(self.done, *arrays)
 
     def _say_how_it_ended(self, diverged: list[int]) -> None:
         cfg, finished = self._cfg, self.done >= self._cfg.num_updates

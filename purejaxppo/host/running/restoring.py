@@ -7,9 +7,9 @@ from purejaxppo.host.saving.arrays import Arrays, misfits
 from purejaxppo.host.saving.checkpoints import Checkpoint
 from purejaxppo.host.saving.folder import CONFIG
 from purejaxppo.settings.config import FIELDS, Config
-from purejaxppo.train.canonical import EPISODES
+from purejaxppo.train.state import EPISODES
 
-_MAY_CHANGE = ("total_timesteps",)
+_MAY_CHANGE = ("total_timesteps", "num_devices")
 
 
 def check_settings(folder: Path, cfg: Config, last: Checkpoint) -> None:

@@ -7,9 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-import jax
-
-from purejaxppo.host import memory
+from purejaxppo.host import hosts, memory
 from purejaxppo.host.cache import compilation_cache_on
 from purejaxppo.host.extras import require
 from purejaxppo.host.files import PathLike
@@ -39,6 +37,7 @@ from purejaxppo.settings.config import Config
 from purejaxppo.settings.mappings import as_config
 from purejaxppo.settings.rules import COUNT, NAME, optional, seed_range
 from purejaxppo.train.build import Parts, given_parts, make_learner
+from purejaxppo.train.evaluator import Evaluator
 
 _PERIOD = optional(COUNT)
 
@@ -69,7 +68,7 @@ def run(
         keep_metrics: whether the result holds every update's metrics, as `metrics.csv` does.
         parts: users' own parts, as for `make_learner`.
     """
-    cfg, numbers = as_config(cfg), seed_range(seed, seeds)
+    cfg, numbers = hosts.over_all_hosts(as_config(cfg)), seed_range(seed, seeds)
     manifest = Manifest(
         seed=numbers.start,
         seeds=len(numbers),
@@ -77,26 +76,30 @@ def run(
         checkpoint_every=_PERIOD.apply("checkpoint_every", checkpoint_every),
         wandb=None if wandb is None else _wandb_names(wandb, out),
     )
-    callbacks, shown = _checked(callbacks), Progress(progress)
+    callbacks, shown = _checked(callbacks), Progress(progress and hosts.leads())
     if not isinstance(init_policy, Policy | None):
         init_policy = load_policy(init_policy, agent=parts.get("agent"))
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(compilation_cache_on())
         folder = None if out is None else as_folder(out)
-        if folder:
-            stack.enter_context(locked(folder))
-            refuse_if_taken(folder)
+        own = folder if hosts.leads() else None
+        with hosts.together():
+            if own:
+                stack.enter_context(locked(own))
+                refuse_if_taken(own)
         try:
-            if folder:  # first, so that the run can be resumed from its first seconds on
-                _describe(folder, cfg, manifest, init_policy)
-            fleet = _fleet(cfg, numbers, parts, shown)
+            with hosts.together():
+                if own:  # first, so that the run can be resumed from its first seconds on
+                    _describe(own, cfg, manifest, init_policy)
+                fleet = _fleet(cfg, numbers, parts, shown)
             state = fleet.init(numbers, init_policy=init_policy)
-            _compile(fleet)
-            recorder = Recorder(stack, folder, fleet, manifest, None) if folder else None
+            with hosts.together():
+                _compile(fleet)
+                recorder = Recorder(stack, own, fleet, manifest, None) if own else None
         except Exception:
-            if folder:  # so that the corrected call can have it
-                discard_unstarted(folder)
+            if own:  # so that the corrected call can have it
+                discard_unstarted(own)
             raise
         loop = Loop(fleet, state, 0, manifest, folder, recorder, shown, callbacks, keep_metrics)
         return loop.run()
@@ -106,6 +109,7 @@ def resume(
     folder: PathLike,
     *,
     total_timesteps: int | None = None,
+    num_devices: int | None = None,
     callbacks: Sequence[Callback] = (),
     checkpoint_every: int | None = None,
     progress: bool = True,
@@ -116,17 +120,22 @@ def resume(
 
     With a new `total_timesteps`, the learning rate anneals over that.
     """
-    folder, callbacks, shown = as_folder(folder), _checked(callbacks), Progress(progress)
+    folder, callbacks, shown = (
+        as_folder(folder),
+        _checked(callbacks),
+        Progress(progress and hosts.leads()),
+    )
     before, manifest = read_run(folder)
     _check_parts(folder, manifest.own_parts, given_parts(parts))
-    cfg = before if total_timesteps is None else before.replace(total_timesteps=total_timesteps)
+    changes = {"total_timesteps": total_timesteps, "num_devices": num_devices}
+    cfg = before.replace(**{name: x for name, x in changes.items() if x is not None})
+    cfg = hosts.over_all_hosts(cfg)
     if every := _PERIOD.apply("checkpoint_every", checkpoint_every):
         manifest = dataclasses.replace(manifest, checkpoint_every=every)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(compilation_cache_on())
-        stack.enter_context(locked(folder))
-        if last := checkpoints.latest(folder):
+        if last := _last_checkpoint(stack, folder):
             check_settings(folder, cfg, last)
         done = last.update if last else 0
         fleet = _fleet(cfg, manifest.seed_numbers, parts, shown)
@@ -137,25 +146,43 @@ def resume(
         state = fleet.init(manifest.seed_numbers, init_policy=init_policy)
         if last:
             state = fleet.restored(reconciled(fleet.saved(state), under("state", last.arrays)))
-        if done < cfg.num_updates:
-            _compile(fleet)
-        write_run(folder, cfg, manifest)
-        recorder = Recorder(stack, folder, fleet, manifest, last)
+        with hosts.together():
+            if done < cfg.num_updates:
+                _compile(fleet)
+            recorder = None
+            if hosts.leads():
+                write_run(folder, cfg, manifest)
+                recorder = Recorder(stack, folder, fleet, manifest, last)
         loop = Loop(fleet, state, done, manifest, folder, recorder, shown, callbacks, keep_metrics)
         return loop.run()
 
 
 def _fleet(cfg: Config, seeds: range, parts: Parts, shown: Progress) -> Fleet:
-    fleet = Fleet(make_learner(cfg, **parts), parts.get("env"), len(seeds))
-    memory.check(fleet.least_memory, memory.available(len(fleet.devices)))
+    learner = make_learner(cfg, **parts)
+    fleet = Fleet(learner, Evaluator(learner, parts.get("env")), len(seeds))
+    memory.check(fleet.least_memory(), memory.available(len(fleet.devices)))
     shown.say(banner(fleet, seeds))
     return fleet
 
 
 def _compile(fleet: Fleet) -> None:
-    if fleet.learner.cfg.eval_every:  # so that a mistake in eval_env_params shows now
-        jax.eval_shape(fleet.evaluator, fleet.like)
-    memory.check(fleet.memory, memory.available(len(fleet.devices)))
+    need = fleet.memory(evaluating=fleet.learner.cfg.eval_every is not None)
+    memory.check(need, memory.available(len(fleet.devices)))
+
+
+def _last_checkpoint(stack: contextlib.ExitStack, folder: Path) -> checkpoints.Checkpoint | None:
+    """The leader takes the lock and sets damaged ones aside. Only then do the others read."""
+    with hosts.together():
+        if hosts.leads():
+            stack.enter_context(locked(folder))
+            last = checkpoints.latest(folder)
+    with hosts.together():
+        if not hosts.leads():
+            last = checkpoints.latest(folder)
+    done = last.update if last else 0
+    if sum(hosts.highest(done, -done)):
+        raise ValueError(f"The processes see different checkpoints: all must share {folder}.")
+    return last
 
 
 def _describe(folder: Path, cfg: Config, manifest: Manifest, init_policy: Policy | None) -> None:

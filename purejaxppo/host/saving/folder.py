@@ -6,7 +6,7 @@ import importlib.metadata
 import json
 import platform
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,9 @@ FORMAT = 1  # of the folder, its checkpoints and its policies
 CONFIG, MANIFEST, METRICS = "config.yaml", "purejaxppo.json", "metrics.csv"
 POLICY, BEST_POLICY, INIT_POLICY = "policy.npz", "best_policy.npz", "init_policy.npz"
 CHECKPOINTS, EVENTS = "checkpoints", "tensorboard"
+SWEEP = "sweep.json"
 _LOCK = ".lock"
+_RUN_FILES = (CONFIG, METRICS, POLICY, BEST_POLICY, CHECKPOINTS, EVENTS, SWEEP)
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnax", "brax", "numpy")
 
 
@@ -57,6 +59,11 @@ def check_format(path: Path, header: Mapping[str, Any]) -> None:
 
 
 def read_run(folder: Path) -> tuple[Config, Manifest]:
+    if (folder / SWEEP).is_file():
+        raise ValueError(
+            f"{folder} is a sweep, not a run. The same sweep command goes on with it, and when it "
+            f"has finished its best run is {folder / 'best'}."
+        )
     if not _holds_run(folder):
         why = f"it has no {CONFIG} and {MANIFEST}" if folder.is_dir() else "there is no such folder"
         raise ValueError(f"{folder} is not a run: {why}. Give a folder that `train` has written.")
@@ -74,15 +81,16 @@ def write_run(folder: Path, cfg: Config, manifest: Manifest) -> None:
     write_text(folder / CONFIG, as_yaml(cfg))  # last: from here on, the folder is a run
 
 
-def refuse_if_taken(folder: Path) -> None:
+def refuse_if_taken(folder: Path, names: Sequence[str] = _RUN_FILES) -> None:
+    """`names` are about to be written there."""
     if _holds_run(folder):
         raise ValueError(
             f"{folder} already holds a run. Go on with it by `{resume_command(folder)}` or "
             "`resume()`, or choose another folder."
         )
-    for name in (CONFIG, METRICS, POLICY, BEST_POLICY, CHECKPOINTS, EVENTS):
+    for name in names:
         if (folder / name).exists():
-            raise ValueError(f"A run would overwrite {folder / name}: choose another folder.")
+            raise ValueError(f"This would overwrite {folder / name}: choose another folder.")
 
 
 def resume_command(folder: Path) -> str:

@@ -1,0 +1,1 @@
+"""`sweep`: many settings and seeds, in as few compilations as they allow."""

@@ -1,0 +1,88 @@
+"""Training a group's runs, as many at a time as suits the devices."""
+
+from collections.abc import Callable, Sequence
+from time import monotonic
+
+import jax
+import numpy as np
+
+from purejaxppo.host import memory
+from purejaxppo.host.fleet import Fleet
+from purejaxppo.host.pacing import Pacer, is_due
+from purejaxppo.host.plotting import POINTS
+from purejaxppo.host.saving.arrays import Arrays, prefixed
+from purejaxppo.host.sweeping.groups import Group
+from purejaxppo.host.sweeping.plan import Plan
+
+# A core gains nothing from more runs at once, and a kill loses less of small batches.
+_WIDEST_ON_A_CORE = 8
+
+
+def room(group: Group, budget: int | None) -> tuple[int, int]:
+    """Over how many devices the runs can spread, and the bytes that each of those may use."""
+    sharing = group.learner.cfg.num_devices
+    devices = sharing if sharing > 1 else jax.local_device_count()
+    free = memory.available(devices)
+    if budget is not None:  # the devices of a CPU share one memory
+        free = min(free, budget // devices if jax.default_backend() == "cpu" else budget)
+    return devices // sharing, free
+
+
+def check_one_fits(group: Group, budget: int | None) -> None:
+    memory.check(_least(group), room(group, budget)[1])
+
+
+def fitted_fleet(group: Group, runs: int, max_batch: int | None, budget: int | None) -> Fleet:
+    """The first try comes from an estimate. XLA's analysis of that program has the last word."""
+    devices, free = room(group, budget)
+    width = max(free // (2 * _least(group)), 1)
+    if max_batch is None and jax.default_backend() == "cpu":
+        width = min(width, _WIDEST_ON_A_CORE)
+    while True:
+        batches = -(-runs // min(width * devices, max_batch or runs))
+        fleet = Fleet(group.learner, group.evaluator, -(-runs // batches), group.varying)
+        need = fleet.memory(evaluating=True)
+        if need <= free or fleet.width == 1:
+            memory.check(need, free)
+            return fleet
+        width = max(fleet.width * free // need, 1)
+
+
+def train_batch(
+    plan: Plan, group: Group, fleet: Fleet, runs: Sequence[int], report: Callable[[int], None]
+) -> Arrays:
+    """Each run's outcome and policy. `report` hears of the steps of each chunk."""
+    cfg, each = group.learner.cfg, len(plan.seeds)
+    seeds, cells = [plan.seeds[run % each] for run in runs], [run // each for run in runs]
+    state = fleet.init(seeds, group.stacked(cells))
+    points = min(POINTS, cfg.num_updates)
+    sums, counts = np.zeros((2, points, fleet.size))
+    steps = np.zeros(points, np.int64)
+
+    pacer, done = Pacer(cfg.num_updates, cfg.eval_every), 0
+    while done < cfg.num_updates:
+        count, began = pacer.count(done), monotonic()
+        state, metrics = fleet.advance(state, count)
+        pacer.took(count, monotonic() - began)
+        updates, done = np.arange(done, done + count), done + count
+        point = updates * points // cfg.num_updates
+        np.maximum.at(steps, point, (updates + 1) * cfg.steps_per_update)
+        if cfg.eval_every is None:
+            np.add.at(sums, point, metrics.episode_return_sum.T)
+            np.add.at(counts, point, metrics.episode_count.T)
+        elif is_due(done, cfg.eval_every):
+            sums[point[-1]] += fleet.evaluate(state).returns.mean(axis=1)
+            counts[point[-1]] += 1
+        report(count * cfg.steps_per_update * len(runs))
+
+    outcome: Arrays = {
+        "score": fleet.evaluate(state).returns.mean(axis=1),
+        "diverged": metrics.diverged[:, -1],
+        "curve": (sums / np.where(counts, counts, np.nan)).T.astype(np.float32),
+        "steps": np.tile(steps, (fleet.size, 1)),
+    } | prefixed("policy", fleet.policies(state))
+    return {name: x[: len(runs)] for name, x in outcome.items()}
+
+
+def _least(group: Group) -> int:
+    return memory.least_needed(group.learner, group.like)

@@ -1,0 +1,55 @@
+"""The best setting of a sweep, scored again."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from purejaxppo.host.cache import compilation_cache_on
+from purejaxppo.host.files import PathLike, write_text
+from purejaxppo.host.saving.arrays import Arrays, filled
+from purejaxppo.host.statistics import Estimate
+from purejaxppo.host.sweeping.groups import Group
+from purejaxppo.maths.keys import as_key, derive
+from purejaxppo.parts.policy import Policy
+from purejaxppo.settings.config import Config
+from purejaxppo.settings.files import as_yaml
+from purejaxppo.settings.params import Params
+
+_FRESH_STREAM = 3  # of a seed's key. Neither training nor its evaluations use it
+
+
+@dataclasses.dataclass(frozen=True)
+class Best:
+    config: Config
+    policy: Policy  # of its median seed, among those that did not diverge
+    seed: int
+    score: Estimate  # over its seeds, on episodes that had no part in choosing it
+
+    def save(self, path: PathLike) -> None:
+        """The config, as a file for `load_config` or the command line."""
+        if Path(path).suffix.lower() not in (".yaml", ".yml"):
+            raise ValueError(f"{path}: the name must end in .yaml.")
+        write_text(path, as_yaml(self.config))
+
+
+def as_policies(group: Group, cfg: Config, arrays: Arrays) -> Policy:
+    """The group's learner was built with the environment parameters of another cell."""
+    like = jax.eval_shape(group.learner.policy, group.like)
+    own = Params({**like.origin.env_params, **cfg.env_params})
+    return filled(like, arrays).replace(origin=like.origin._replace(env_params=own))
+
+
+def fresh_scores(group: Group, policies: Policy, seeds: range) -> np.ndarray:
+    """The scores that picked a winner hold its luck. These do not hold that of the episodes."""
+
+    def score(one: tuple[Policy, jax.Array]) -> jax.Array:
+        key = derive(as_key(jax.random.key(one[1])), _FRESH_STREAM)
+        return group.evaluator.score(one[0], key).returns.mean()
+
+    with compilation_cache_on():
+        scores = jax.jit(lambda all_: jax.lax.map(score, all_))(
+            (policies, np.array(seeds, np.int32))
+        )
+    return np.asarray(scores, float)

@@ -1,0 +1,73 @@
+"""A group is the cells of a sweep that can share one compiled program."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from purejaxppo.host.sweeping.plan import PARAMETER, Plan, Setting
+from purejaxppo.parts.envs.parameters import conform
+from purejaxppo.settings.config import CONTINUOUS
+from purejaxppo.train.build import Parts, make_learner
+from purejaxppo.train.evaluator import Evaluator
+from purejaxppo.train.learner import Learner
+from purejaxppo.train.state import State
+
+
+@dataclasses.dataclass
+class Group:
+    env: str
+    first: Setting  # the learner was built with it
+    learner: Learner
+    evaluator: Evaluator
+    traced: list[str]
+    overrides: dict[int, dict[str, Any]]  # for each of its cells
+
+    @functools.cached_property
+    def like(self) -> State:
+        """The shapes of one run's state."""
+        first = next(iter(self.overrides.values()))
+        return jax.eval_shape(self.learner.init, jax.random.key(0), **first)
+
+    @property
+    def varying(self) -> list[str]:
+        return [name.removeprefix(PARAMETER) for name in self.traced]
+
+    def takes(self, env: str, setting: Setting) -> bool:
+        def fits(name: str, value: Any) -> bool:
+            if name in self.traced:
+                return value is not None and np.shape(value) == np.shape(self.first[name])
+            return value == self.first[name]
+
+        return env == self.env and all(fits(name, value) for name, value in setting.items())
+
+    def add(self, cell: int, setting: Setting) -> None:
+        found: dict[str, Any] = {"env_params": {}}
+        for name, own in zip(self.traced, self.varying, strict=True):
+            if name == own:
+                found[name] = np.float32(setting[name])
+            else:
+                value = conform(own, setting[name], self.learner.task.params[own])
+                found["env_params"][own] = np.asarray(value)
+        self.overrides[cell] = found
+
+    def stacked(self, cells: Sequence[int]) -> dict[str, Any]:
+        return jax.tree.map(lambda *rows: np.stack(rows), *map(self.overrides.get, cells))
+
+
+def make_groups(plan: Plan, envs: Mapping[str, Any], parts: Parts) -> list[Group]:
+    groups: list[Group] = []
+    for number, cell in enumerate(plan.cells):
+        setting = plan.settings[cell.setting]
+        group = next((group for group in groups if group.takes(cell.env, setting)), None)
+        if group is None:
+            learner = make_learner(cell.cfg, **parts | {"env": envs[cell.env]})
+            traceable = [*CONTINUOUS, *(PARAMETER + name for name in learner.task.params)]
+            traced = [k for k, value in setting.items() if k in traceable and value is not None]
+            evaluator = Evaluator(learner, envs[cell.env], plan.deterministic)
+            groups.append(group := Group(cell.env, setting, learner, evaluator, traced, {}))
+        group.add(number, setting)
+    return groups

@@ -1,0 +1,134 @@
+"""What a sweep is to run. Nothing here imports JAX."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from purejaxppo.settings.config import CONTINUOUS, FIELDS, Config, check_names
+from purejaxppo.settings.files import as_data
+from purejaxppo.settings.mappings import merged
+from purejaxppo.settings.params import Params, plain
+from purejaxppo.settings.ranges import FORMS, as_range
+from purejaxppo.settings.rules import COUNT
+
+MOST_RUNS = 1_000_000
+PARAMETER = "env_params."  # the prefix of an environment parameter's name
+
+Setting = dict[str, Any]  # a value for each swept name
+
+
+class Cell(NamedTuple):
+    """One setting in one environment. It has a run for each seed."""
+
+    env: str
+    setting: int
+    cfg: Config
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    base: Config
+    settings: list[Setting]
+    cells: list[Cell]
+    seeds: range
+    deterministic: bool
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.settings[0])
+
+    @property
+    def size(self) -> int:
+        return len(self.cells) * len(self.seeds)
+
+    def runs(self, cell: int) -> range:
+        """Runs are numbered by cell, and then by seed."""
+        return range(cell * len(self.seeds), (cell + 1) * len(self.seeds))
+
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "config": as_data(self.base),
+            "environments": list(dict.fromkeys(cell.env for cell in self.cells)),
+            "settings": as_data(self.settings),
+            "seeds": [self.seeds.start, len(self.seeds)],
+            "deterministic": self.deterministic,
+        }
+
+
+def make_settings(
+    grid: Mapping[str, Any] | None,
+    random: Mapping[str, Any] | None,
+    samples: int | None,
+    seed: int,
+    runs_each: int,
+) -> list[Setting]:
+    """Every point of the grid with every random sample."""
+    grid, random = _by_name("grid", grid), _by_name("random", random)
+    if both := set(grid) & set(random):
+        raise ValueError(f"{min(both)} is in both grid and random: keep one of them.")
+    if bool(random) != (samples is not None):
+        raise ValueError("random and samples go together: the ranges, and how many points to draw.")
+    count = 1 if samples is None else COUNT.apply("samples", samples)
+    axes = [_listed(name, values) for name, values in grid.items()]
+    if (runs := math.prod(map(len, axes)) * count * runs_each) > MOST_RUNS:
+        raise ValueError(f"This sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}.")
+
+    chance = np.random.default_rng(seed)
+    drawn = [{k: _drawn(k, given, chance) for k, given in random.items()} for _ in range(count)]
+    points = (dict(zip(grid, point, strict=True)) for point in itertools.product(*axes))
+    return [point | sample for point in points for sample in drawn]
+
+
+def configured(base: Config, setting: Setting) -> Config:
+    own = {k.removeprefix(PARAMETER): v for k, v in setting.items() if k.startswith(PARAMETER)}
+    changes = {k: v for k, v in setting.items() if not k.startswith(PARAMETER)}
+    return base.replace(**merged({"env_params": base.env_params}, changes | {"env_params": own}))
+
+
+def _by_name(argument: str, given: Any) -> dict[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise ValueError(f"{argument} must be a dict by setting, not {given!r}.")
+    named = dict(given or {})
+    if "env" in named:
+        raise ValueError(f"Give several environments as envs, not in {argument}.")
+    own = named.pop("env_params", {})
+    if not isinstance(own, Mapping):
+        raise ValueError(f"Sweep an environment parameter under the name {PARAMETER}NAME.")
+    try:
+        check_names({k: v for k, v in named.items() if not str(k).startswith(PARAMETER)})
+    except ValueError as error:
+        raise ValueError(f"{error} An environment parameter goes by {PARAMETER}NAME.") from None
+    return named | {PARAMETER + name: values for name, values in own.items()}
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    values = plain(values)
+    if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+        raise ValueError(f"{name} needs a list of at least one value, not {values!r}.")
+    listed = [_canonical(name, value) for value in values]
+    if len({Params({name: value}) for value in listed}) < len(listed):
+        raise ValueError(f"{name} has a value twice in {values!r}.")
+    return listed
+
+
+def _drawn(name: str, given: Any, chance: np.random.Generator) -> Any:
+    if hasattr(given, "rvs"):
+        value = given.rvs(random_state=chance)
+    elif isinstance(given, list) and given:
+        value = given[chance.integers(len(given))]
+    elif isinstance(given, tuple):
+        value = as_range(name, given).at(chance.random())
+        value = round(value) if name in FIELDS and name not in CONTINUOUS else value
+    else:
+        raise ValueError(
+            f"{name} needs {FORMS}, a list to choose from or a SciPy distribution, not {given!r}."
+        )
+    return _canonical(name, value)
+
+
+def _canonical(name: str, value: Any) -> Any:
+    return FIELDS[name].metadata["rule"].apply(name, value) if name in FIELDS else plain(value)

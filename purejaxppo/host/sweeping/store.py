@@ -1,0 +1,84 @@
+"""A sweep's folder: its plan, and a file for each finished batch of runs."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from purejaxppo.host.files import write_text
+from purejaxppo.host.saving.arrays import Arrays, read_archive, under, write_archive
+from purejaxppo.host.saving.folder import FORMAT, SWEEP, check_format, refuse_if_taken, versions
+from purejaxppo.host.sweeping.plan import Plan
+from purejaxppo.settings.config import Config
+from purejaxppo.settings.files import as_data
+
+BATCHES, BEST, RUNS, SUMMARY = "batches", "best", "runs.csv", "summary.csv"
+CURVES, SENSITIVITY = "curves.png", "sensitivity.png"
+
+
+class Outcome(NamedTuple):
+    score: float
+    diverged: bool
+    steps: np.ndarray
+    curve: np.ndarray
+    file: Path  # which holds its policy. Only the best are ever read again
+    row: int
+
+
+class Store:
+    def __init__(self, folder: Path, plan: Plan, own_parts: list[str], *, kept: bool) -> None:
+        """Reads the runs that are finished. A folder that is not `kept` needs no plan."""
+        self.folder = folder
+        self.outcomes: dict[int, Outcome] = {}
+        self.diverged = 0
+        self._plan = plan.as_data() | {"own_parts": own_parts} if kept else None
+        if self._plan and (folder / SWEEP).exists():
+            self._check_plan(self._plan)
+        else:
+            refuse_if_taken(folder, (BATCHES, BEST, RUNS, SUMMARY, CURVES, SENSITIVITY))
+        for path in sorted((folder / BATCHES).glob("[0-9]*.npz")):
+            try:
+                self._take_in(path, *read_archive(path))
+            except ValueError as error:
+                warnings.warn(f"{error} Its runs are made again.", stacklevel=1)
+                path.rename(path.with_name(f"damaged-{path.name}"))
+
+    def add(self, runs: Sequence[int], arrays: Arrays) -> None:
+        if self._plan and not self.outcomes:  # not before, so that a refused sweep leaves nothing
+            described = {"format": FORMAT, "versions": versions(), "plan": self._plan}
+            write_text(self.folder / SWEEP, json.dumps(described, indent=1) + "\n")
+        path, header = self.folder / BATCHES / f"{runs[0]:07d}.npz", {"runs": list(runs)}
+        write_archive(path, header, arrays)
+        self._take_in(path, header, arrays)
+
+    def policies(self, runs: Sequence[int]) -> Arrays:
+        """Flattened, with a row for each run."""
+        wanted = [self.outcomes[run] for run in runs]
+        files = {file: under("policy", read_archive(file)[1]) for file in {x.file for x in wanted}}
+        names = files[wanted[0].file]
+        return {name: np.stack([files[x.file][name][x.row] for x in wanted]) for name in names}
+
+    def _take_in(self, path: Path, header: dict[str, Any], arrays: Arrays) -> None:
+        columns = [arrays[name] for name in ("score", "diverged", "steps", "curve")]
+        for row, run in enumerate(header["runs"]):
+            score, diverged, steps, curve = (column[row] for column in columns)
+            self.outcomes[run] = Outcome(float(score), bool(diverged), steps, curve, path, row)
+            self.diverged += int(diverged)
+
+    def _check_plan(self, plan: dict[str, Any]) -> None:
+        try:
+            saved = json.loads((self.folder / SWEEP).read_bytes())
+            check_format(self.folder, saved)
+            # Through Config, which gives a later release's new fields their defaults.
+            theirs = saved["plan"] | {"config": as_data(Config(**saved["plan"]["config"]))}
+        except (json.JSONDecodeError, UnicodeError, TypeError, KeyError) as error:
+            raise ValueError(f"{self.folder / SWEEP} is damaged: {error}") from None
+        for name, ours in plan.items():
+            if ours != theirs.get(name):
+                raise ValueError(
+                    f"{self.folder} holds a sweep that differs in its {name}. Repeat it as "
+                    f"{SWEEP} has it to go on, or choose another folder."
+                )

@@ -1,0 +1,140 @@
+"""`sweep`: from settings and seeds to finished runs."""
+
+import contextlib
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+import jax
+
+from purejaxppo.host.cache import compilation_cache_on
+from purejaxppo.host.files import PathLike
+from purejaxppo.host.progress import Progress, count_of
+from purejaxppo.host.saving.folder import as_folder, locked
+from purejaxppo.host.sweeping.batches import check_one_fits, fitted_fleet, train_batch
+from purejaxppo.host.sweeping.groups import Group, make_groups
+from purejaxppo.host.sweeping.plan import Cell, Plan, configured, make_settings
+from purejaxppo.host.sweeping.report import write_report
+from purejaxppo.host.sweeping.result import Sweep
+from purejaxppo.host.sweeping.store import Store
+from purejaxppo.parts.envs.registry import as_env, name_of
+from purejaxppo.settings.config import Config
+from purejaxppo.settings.mappings import as_config
+from purejaxppo.settings.rules import COUNT, FLAG, POSITIVE, optional, seed_range
+from purejaxppo.train.build import Parts, given_parts
+
+
+def sweep(
+    cfg: Config | Mapping[str, Any],
+    *,
+    seeds: int = 1,
+    grid: Mapping[str, Any] | None = None,
+    random: Mapping[str, Any] | None = None,
+    samples: int | None = None,
+    envs: Sequence[Any] | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    max_batch: int | None = None,
+    memory_gib: float | None = None,
+    deterministic: bool = True,
+    progress: bool = True,
+    **parts: Unpack[Parts],
+) -> Sweep:
+    """Train and score each setting on each seed, in each environment.
+
+    Args:
+        seeds, seed: run i of a setting trains from `jax.random.key(seed + i)`.
+        grid: a list of values for some settings. An environment parameter is `env_params.NAME`.
+        random, samples: so many points, each with every point of the grid. A setting takes
+            `(low, high)`, `(low, high, "log")`, a list to choose from, or a SciPy distribution.
+        envs: names or objects, in place of `cfg.env`.
+        out: a folder for the results. The same call again goes on where a killed one stopped.
+        max_batch: runs at a time. By default, what fits in memory and keeps the devices busy.
+        memory_gib: what the runs may use of a device's memory. By default, all that is free.
+        deterministic: whether evaluation takes the policy's mode, or samples.
+        parts: users' own parts, as for `make_learner`.
+    """
+    if jax.process_count() > 1:
+        raise ValueError("A sweep runs in one process: give each host its own seeds and folder.")
+    cfg, numbers, own_parts = as_config(cfg), seed_range(seed, seeds), given_parts(parts)
+    max_batch = optional(COUNT).apply("max_batch", max_batch)
+    gib = optional(POSITIVE).apply("memory_gib", memory_gib)
+    budget = None if gib is None else int(gib * 2**30)
+    objects = _environments(cfg, envs, parts.get("env"))
+    settings = make_settings(grid, random, samples, numbers.start, len(numbers) * len(objects))
+    cells = [
+        Cell(env, number, configured(cfg.replace(env=env) if own is None else cfg, setting))
+        for env, own in objects.items()
+        for number, setting in enumerate(settings)
+    ]
+    plan = Plan(cfg, settings, cells, numbers, FLAG.apply("deterministic", deterministic))
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(compilation_cache_on())
+        # Policies go to disk in any case, so that memory does not grow with the runs.
+        folder = Path(tempfile.mkdtemp(prefix="purejaxppo-")) if out is None else as_folder(out)
+        stack.enter_context(locked(folder))
+        store = Store(folder, plan, own_parts, kept=out is not None)
+        if out is None:
+            weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
+
+        groups = make_groups(plan, objects, parts)
+        for group in groups:  # every mistake shows before the first compilation
+            check_one_fits(group, budget)
+        _train(plan, groups, store, Progress(progress), max_batch, budget)
+        result = Sweep(plan, groups, store)
+        if out is not None:
+            first_is_own = ["env"] * (next(iter(objects.values())) is not None)
+            write_report(folder, result, sorted({*own_parts, *first_is_own}), bool(plan.names))
+        return result
+
+
+def _train(
+    plan: Plan,
+    groups: Sequence[Group],
+    store: Store,
+    shown: Progress,
+    max_batch: int | None,
+    budget: int | None,
+) -> None:
+    def steps(run: int) -> int:
+        cfg = plan.cells[run // len(plan.seeds)].cfg
+        return cfg.num_updates * cfg.steps_per_update
+
+    def report(gained: int) -> None:
+        diverged = f", {store.diverged:,} diverged" * bool(store.diverged)
+        shown.update(shown.done + gained, f"{len(store.outcomes):,}/{plan.size:,} runs{diverged}")
+
+    devices = f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}"
+    text = f"{count_of(plan.size, 'run')} in {count_of(len(groups), 'program')}, on {devices}."
+    shown.say(text + f" Already finished: {len(store.outcomes):,}." * bool(store.outcomes))
+    with shown.start(sum(map(steps, store.outcomes)), sum(map(steps, range(plan.size)))):
+        for group in groups:
+            runs = [run for cell in group.overrides for run in plan.runs(cell)]
+            if not (todo := [run for run in runs if run not in store.outcomes]):
+                continue
+            with shown.paused():
+                fleet = fitted_fleet(group, len(runs), max_batch, budget)
+            for first in range(0, len(todo), fleet.size):
+                batch = todo[first : first + fleet.size]
+                store.add(batch, train_batch(plan, group, fleet, batch, report))
+                report(0)
+
+
+def _environments(cfg: Config, envs: Sequence[Any] | None, own: Any) -> dict[str, Any]:
+    """Each one's name, with its object where it is not a suite's by name."""
+    if envs is None:
+        if own is None and cfg.env is None:
+            raise ValueError("There is no environment: set Config(env=name), env= or envs=.")
+        envs = [cfg.env if own is None else own]
+    elif own is not None:
+        raise ValueError("env and envs do the same job: put the object among envs.")
+    if isinstance(envs, str) or not isinstance(envs, Sequence) or not envs:
+        raise ValueError(f"envs must be a list of at least one environment, not {envs!r}.")
+    named = [(x, None) if isinstance(x, str) else (name_of(as_env(x, {})), x) for x in envs]
+    if len(dict(named)) < len(named):
+        raise ValueError("envs has an environment twice. To vary one, sweep env_params.NAME.")
+    return dict(named)

@@ -1,0 +1,46 @@
+"""Scoring a run in its training environment, changed by `eval_env_params`."""
+
+from typing import Any
+
+from purejaxppo.maths.keys import as_key, derive
+from purejaxppo.parts.envs.registry import as_env
+from purejaxppo.parts.envs.task import Task
+from purejaxppo.parts.policy import Policy
+from purejaxppo.steps.evaluation import check_fit, play
+from purejaxppo.train.learner import Learner
+from purejaxppo.train.state import State
+from purejaxppo.types import Array, Evaluation
+
+_EVALUATION_STREAM = 2  # of the state's key, whose streams 0 and 1 are training's
+
+
+class Evaluator:
+    def __init__(self, learner: Learner, env: Any, deterministic: bool = True) -> None:
+        """`env` is what the learner was given as `env=`."""
+        self._learner, self._task, self._deterministic = learner, learner.task, deterministic
+        cfg, randomize = learner.cfg, learner.task.randomize
+        fixed = cfg.eval_env_params
+
+        def draw_the_rest(key: Array) -> dict[str, Any]:
+            drawn = randomize(key) if randomize else {}
+            return {name: value for name, value in drawn.items() if name not in fixed}
+
+        if fixed:
+            self._task = Task(
+                as_env(cfg.env if env is None else env, {**cfg.env_params, **fixed}),
+                max_episode_steps=cfg.max_episode_steps,
+                action_repeat=cfg.action_repeat,
+                randomize=draw_the_rest if randomize else None,
+                keep=fixed,
+            )
+
+    def __call__(self, state: State) -> Evaluation:
+        key = derive(as_key(state.key), _EVALUATION_STREAM)
+        return self.score(self._learner.policy(state), key)
+
+    def score(self, policy: Policy, key: Array) -> Evaluation:
+        cfg, task = self._learner.cfg, self._task
+        check_fit(policy, task)
+        params = task.inherited(self._learner.task, policy.env_params, cfg.eval_env_params)
+        how = {"num_episodes": cfg.eval_episodes, "deterministic": self._deterministic}
+        return play(policy, params, key, task=task, **how)
