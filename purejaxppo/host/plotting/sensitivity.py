@@ -31,8 +31,10 @@ def draw_sensitivity(
         # Along the bottom, since a setting whose seeds all diverged has no score.
         along: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "label": "seeds diverged"}
         axes.plot(places[diverged], [0.03] * diverged.sum(), "x", color="C3", **along)
-        axes.legend(fontsize="small")
-    axes.set(title=as_text(title), xlabel=as_text(name), ylabel="score (IQM, 95% interval)")
+        # Outside, where its cross cannot be taken for a result.
+        axes.legend(fontsize="small", loc="lower right", bbox_to_anchor=(1, 1), frameon=False)
+    axes.set_title(as_text(title), loc="left")
+    axes.set(xlabel=as_text(name), ylabel="score (IQM, 95% interval)")
 
 
 def short(value: Any) -> str:
