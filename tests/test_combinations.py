@@ -48,6 +48,7 @@ SETTINGS = {
     "min_std": [0.1],
     "state_dependent_std": [True],
     "actor_obs": ["image"],
+    "dtype": ["bfloat16"],
 }
 OPTIONS = SETTINGS | {
     "actions": ["multi", "gaussian", "tanh", "beta"],
@@ -176,6 +177,7 @@ OWN_RULE = (lambda params: (), plain_rule)
         ({"share_torso": True, "critic_hidden": (3,)}, {}, "critic_hidden"),
         ({"share_torso": True}, {"agent": Agent(critic=Net(1))}, "agent="),
         ({"rnn": "gru"}, {"agent": Agent(actor=Net(3), critic=Net(1))}, "replaces both"),
+        ({"dtype": "bfloat16"}, {"agent": Agent(actor=Net(3), critic=Net(1))}, "dtype is that"),
         ({"num_minibatches": 8}, {"agent": Agent(actor=Remembering(3))}, "4 sequences"),
         ({"torso": "cnn"}, {}, r"\(height, width\)"),
         ({"actor_obs": "x"}, {}, "not a dict"),

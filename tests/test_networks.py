@@ -166,3 +166,12 @@ def test_only_a_privileged_critic_knows_the_secret_and_the_actor_needs_none(crit
     assert policy.act({"plain": [1, 1]})[0] in (0, 1)
     with pytest.raises(ValueError, match="plain"):
         policy.act({"secret": 1})
+
+
+@pytest.mark.parametrize("rnn", [None, "gru", "lstm"])
+def test_bfloat16_lowers_the_products_and_nothing_that_is_kept(rnn):
+    cfg = small(env="Pendulum-v1", rnn=rnn, layer_norm=True, normalize_obs=True, lr=0)
+    exact, low = trained(cfg), trained(cfg.replace(dtype="bfloat16"))
+    assert_same(*(jax.tree.leaves(jax.tree.map(lambda x: x.dtype.name, x)) for x in (low, exact)))
+    assert 0 < abs(low.metrics.value_loss[0] / exact.metrics.value_loss[0] - 1) < 0.02
+    assert low.metrics.approx_kl[0] < 1e-6  # acting and learning round alike

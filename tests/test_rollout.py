@@ -83,7 +83,7 @@ def test_resets_are_computed_only_when_needed_even_under_vmap():
     train = make_train(small(num_steps=64), env=Counted(length=1000))
     jax.block_until_ready(jax.jit(jax.vmap(train))(jax.random.split(KEY, 2)))
     jax.effects_barrier()
-    assert len(calls) == 2 * 32  # one pool for each run, not 64 steps of 4 instances
+    assert len(calls) == 2 * 8  # one pool for each run, not 64 steps of 4 instances
 
 
 def test_action_repeat_sums_and_stops_at_the_episodes_end():

@@ -1,5 +1,8 @@
 """Each speed trick against the obvious version."""
 
+import subprocess
+import sys
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,7 +11,7 @@ import pytest
 import scipy.stats
 
 from purejaxppo import make_train
-from purejaxppo.maths import keys
+from purejaxppo.maths import backend, keys
 from purejaxppo.maths.bundle import Bundle, bundled_scan
 from purejaxppo.maths.orthogonal import orthogonal_matrices
 from purejaxppo.maths.shuffle import permutations
@@ -92,11 +95,16 @@ def test_orthogonal_matrices_point_every_way_alike():
     [
         (Dense(16), nn.Dense(16), (5, 7)),
         (Dense(2), nn.Dense(2), (5, 7)),
+        (Dense(2), nn.Dense(2), (40, 7)),
+        (Dense(16), nn.Dense(16), (5, 40)),
+        (Dense(8), nn.Dense(8), (1024, 40)),
         (Conv(4, (3, 3), 1), nn.Conv(4, (3, 3), padding="VALID"), (2, 6, 5, 3)),
         (Conv(8, (4, 3), 2), nn.Conv(8, (4, 3), 2, padding="VALID"), (2, 9, 10, 2)),
     ],
 )
-def test_our_layers_have_flaxs_values_and_gradients(ours, flaxs, shape):
+@pytest.mark.parametrize("cpu", [True, False])
+def test_our_layers_have_flaxs_values_and_gradients(ours, flaxs, shape, cpu, monkeypatch):
+    monkeypatch.setattr(backend, "is_cpu", lambda: cpu)
     x = jax.random.normal(KEY, shape)
     params = jax.tree.map(lambda x: x + 0.1, flaxs.init(KEY, x))
 
@@ -107,8 +115,46 @@ def test_our_layers_have_flaxs_values_and_gradients(ours, flaxs, shape):
     assert_close(figures(ours), figures(flaxs), atol=1e-4)
 
 
-def test_the_program_has_no_convolution_sort_qr_callback_or_float64():
+def test_the_cpus_program_has_no_convolution_sort_qr_callback_or_float64():
     train = make_train(small(num_steps=64, torso="cnn", rnn=None), env=Everything())
     exported = jax.export.export(jax.jit(train), platforms=["cpu", "cuda", "tpu"])(KEY)
     for word in ("stablehlo.convolution", "stablehlo.sort", "custom_call", "f64"):
         assert word not in exported.mlir_module()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_accelerators_program_lowers_without_callback_or_float64(dtype, monkeypatch):
+    monkeypatch.setattr(backend, "is_cpu", lambda: False)
+    train = make_train(small(env="Breakout-MinAtar", num_steps=64, torso="cnn", dtype=dtype))
+    export = jax.export.export(jax.jit(jax.vmap(train)), platforms=["cuda", "tpu"])
+    text = export(jax.random.split(KEY, 2)).mlir_module()
+    assert "stablehlo.convolution" in text
+    assert ("bf16" in text) == (dtype == "bfloat16")
+    for word in ("stablehlo.sort", "custom_call", "f64"):
+        assert word not in text
+
+
+def test_the_accelerators_code_trains_as_the_cpus_does(monkeypatch):
+    """So the pool of resets gives each episode the start that a direct reset gives it."""
+    cfg = small(3, env="CartPole-v1", num_envs=20, num_steps=32)
+
+    def outcome():
+        out = jax.jit(jax.vmap(make_train(cfg)))(jax.random.split(KEY, 2))
+        return out.policy.params, out.metrics.episode_count, out.state.instances.open().current.obs
+
+    on_cpu = outcome()
+    monkeypatch.setattr(backend, "is_cpu", lambda: False)
+    assert on_cpu[1].min() > 8  # more than one refill
+    assert_close(outcome(), on_cpu, atol=1e-4)
+
+
+def test_a_suite_is_imported_without_its_plotting_libraries_but_can_still_draw():
+    code = """
+import sys, jax, purejaxppo
+env = purejaxppo.make_env("Catch-bsuite")
+assert not {"seaborn", "matplotlib.pyplot", "pandas", "brax", "distrax"} & set(sys.modules)
+figure, _ = env.env.render(env.reset(jax.random.key(0))[0], env.params)
+import matplotlib.pyplot
+assert figure is matplotlib.pyplot.gcf()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

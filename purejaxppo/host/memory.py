@@ -1,12 +1,12 @@
 """How much memory a device has, and how much a run takes."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 import jax
 import psutil
 
+from purejaxppo.maths.trees import size_of
 from purejaxppo.train.learner import Learner
 from purejaxppo.types import PyTree
 
@@ -40,10 +40,6 @@ def needed(program: jax.stages.Compiled) -> int:
     """The bytes that a compiled program takes on each device, by XLA's own analysis."""
     found: Any = program.memory_analysis()
     return found.temp_size_in_bytes + found.argument_size_in_bytes + found.output_size_in_bytes
-
-
-def size_of(tree: PyTree) -> int:
-    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def check(need: int, free: int) -> None:

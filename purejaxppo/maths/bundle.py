@@ -18,7 +18,7 @@ from purejaxppo.types import Array, PyTree
 
 _MOST_LEAVES = 8  # XLA's CPU back end does not fuse a longer concatenation
 _MOST_NUMBERS = 4  # for each row; a larger leaf is worth its own kernel
-MOST_ROWS = 32  # in one step; interleaving longer columns is slower to compile than it saves
+_MOST_ROWS = 32  # in one step; interleaving longer columns is slower to compile than it saves
 
 
 class Bundle(struct.PyTreeNode):
@@ -35,7 +35,7 @@ class Bundle(struct.PyTreeNode):
         alike = defaultdict(list)
         for index, leaf in enumerate(leaves):
             kind = jnp.dtype(jnp.int32) if leaf.dtype == bool else leaf.dtype  # nothing is rounded
-            wide = leading == 1 and len(leaf) > MOST_ROWS
+            wide = leading == 1 and len(leaf) > _MOST_ROWS
             small = math.prod(leaf.shape[leading:]) <= _MOST_NUMBERS and not wide
             alike[kind if small else index].append(index)
         groups = tuple(

@@ -42,6 +42,11 @@ def zeros_like(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), tree)
 
 
+def size_of(tree: PyTree) -> int:
+    """In bytes."""
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
 def all_finite(tree: PyTree) -> Array:
     floats = [x.ravel() for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
     return jnp.isfinite(jnp.concatenate(floats)).all() if floats else jnp.array(True)

@@ -7,28 +7,48 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from purejaxppo.maths import backend
 from purejaxppo.types import Array
 
-_NARROW = 4
+# On a CPU, XLA has three ways to multiply: its own loops for a vector, a fast library (YNNPACK)
+# that costs microseconds to call, and a slower one (Eigen) wherever the left side is transposed.
+_NARROW = 4  # outputs, which are then quicker as so many vectors
+_FEW_ROWS, _MANY_ROWS = 32, 1024
+_FEW_INPUTS, _MANY_INPUTS = 32, 128
+
+
+def affine(x: Array, kernel: Array, bias: Array) -> Array:
+    """`x @ kernel + bias`, for x [rows, inputs], in the precision of x."""
+    kernel, bias = kernel.astype(x.dtype), bias.astype(x.dtype)
+    return _cpu_affine(x, kernel, bias) if backend.is_cpu() else x @ kernel + bias
 
 
 @jax.custom_jvp
-def affine(x: Array, kernel: Array, bias: Array) -> Array:
-    """`x @ kernel + bias`, for x [rows, inputs]."""
-    return x @ kernel + bias
+def _cpu_affine(x: Array, kernel: Array, bias: Array) -> Array:
+    by_columns = kernel.shape[1] <= _NARROW and len(x) <= _FEW_ROWS
+    return (_by_columns(x, kernel) if by_columns else x @ kernel) + bias
 
 
-@affine.defjvp
-def _affine_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+@_cpu_affine.defjvp
+def _cpu_affine_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """Written for the form that each term has once the backward pass has transposed it."""
     (x, kernel, _), (dx, dkernel, dbias) = primals, tangents
-    # The bias's gradient is a matmul, as XLA's reduction over rows is slow on a CPU. The ones seem
-    # to depend on x so that vmap batches them: otherwise it transposes the whole cotangent.
-    ones = jnp.full((len(x), 1), 1 + 0 * jnp.isnan(x[0, 0]), x.dtype)
-    if kernel.shape[1] <= _NARROW:  # a head's gradient is several times faster column by column
-        by_kernel = jnp.stack([x @ column for column in dkernel.T], axis=1)
+    (rows, inputs), outputs = x.shape, kernel.shape[1]
+    if outputs <= _NARROW:
+        by_kernel = _by_columns(x, dkernel)
+    elif inputs <= (_MANY_INPUTS if rows >= _MANY_ROWS else _FEW_INPUTS):
+        # A transposed copy is cheap here. Without the barrier, XLA would fold it into the product.
+        by_kernel = jnp.tensordot(dkernel, jax.lax.optimization_barrier(x.T), (0, 0)).T
     else:
         by_kernel = x @ dkernel
-    return affine(*primals), dx @ kernel + by_kernel + ones @ dbias[None]
+    # The bias's gradient is a matmul, as XLA's reduction over rows is slow. The ones seem to depend
+    # on x so that vmap batches them: otherwise it transposes the whole cotangent.
+    ones = jnp.full((rows, 1), 1 + 0 * jnp.isnan(x[0, 0]), x.dtype)
+    return _cpu_affine(*primals), dx @ kernel + by_kernel + ones @ dbias[None]
+
+
+def _by_columns(x: Array, kernel: Array) -> Array:
+    return jnp.stack([x @ column for column in kernel.T], axis=1)
 
 
 def _kernel_and_bias(layer: nn.Module, shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -50,9 +70,9 @@ class Dense(nn.Module):
 
 
 class Conv(nn.Module):
-    """`nn.Conv` without padding on [rows, height, width, channels], as patches and one matmul.
+    """`nn.Conv` without padding on [rows, height, width, channels].
 
-    Inside a scan, XLA's own convolution takes a path that is 15 times slower on a CPU.
+    On a CPU it is patches and one matmul: inside a scan, XLA's own convolution is far slower there.
     """
 
     features: int
@@ -63,6 +83,12 @@ class Conv(nn.Module):
     def __call__(self, x: Array) -> Array:
         shape = (*self.window, x.shape[-1], self.features)
         kernel, bias = _kernel_and_bias(self, shape)
+        if not backend.is_cpu():
+            axes, strides = ("NHWC", "HWIO", "NHWC"), (self.stride,) * 2
+            y = jax.lax.conv_general_dilated(
+                x, kernel.astype(x.dtype), strides, "VALID", dimension_numbers=axes
+            )
+            return y + bias.astype(x.dtype)
 
         def offsets(axis: int, size: int, x: Array) -> list[Array]:
             span = x.shape[axis] - size + 1

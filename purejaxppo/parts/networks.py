@@ -48,7 +48,8 @@ class Torso(nn.Module):
         return x
 
     def _activated(self, x: Array) -> Array:
-        return getattr(nn, self.activation)(nn.LayerNorm()(x) if self.layer_norm else x)
+        x = nn.LayerNorm(dtype=x.dtype)(x) if self.layer_norm else x
+        return getattr(nn, self.activation)(x)
 
 
 class Memory(nn.Module):
@@ -64,10 +65,14 @@ class Memory(nn.Module):
 
     @nn.compact
     def __call__(self, carry: PyTree, x: Array) -> tuple[PyTree, Array]:
-        cell = nn.GRUCell if self.kind == "gru" else nn.OptimizedLSTMCell
+        kind: Any = nn.GRUCell if self.kind == "gru" else nn.OptimizedLSTMCell
         states, unset = [], nn.initializers.zeros
+        # Whatever the precision of its products, the carry stays float32.
+        cell = functools.partial(
+            kind, kernel_init=unset, recurrent_kernel_init=unset, dtype=x.dtype
+        )
         for state in carry:
-            state, x = cell(self.size, kernel_init=unset, recurrent_kernel_init=unset)(state, x)
+            state, x = cell(self.size)(state, x)
             states.append(state)
         return tuple(states), x
 
@@ -138,7 +143,8 @@ class Network:
         """[L, B, outputs]."""
         if self.head is None:
             return features.reshape(*features.shape[:2], -1).astype(jnp.float32)
-        return unfold(self._apply("head", params, fold(features)), len(features))
+        rows = fold(features).astype(jnp.float32)  # ratios and values need its precision
+        return unfold(self._apply("head", params, rows), len(features))
 
     def _apply(self, name: str, params: PyTree, *args: PyTree) -> PyTree:
         apply = functools.partial(getattr(self, name).apply, {"params": params[name]})

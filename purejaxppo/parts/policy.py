@@ -37,6 +37,7 @@ class Policy(struct.PyTreeNode):
     env_params: Scalars  # the traced ones; the others are in `origin`
     model: Model = struct.field(pytree_node=False)
     origin: Origin = struct.field(pytree_node=False)
+    dtype: str = struct.field(pytree_node=False, default="float32")  # only the loop lowers it
 
     # One agent's raw observation at a time
 
@@ -115,6 +116,8 @@ class Policy(struct.PyTreeNode):
     def _features(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, Any]:
         owner, network, view = self.model.body(role)
         inputs = view.inputs(obs, self.obs_moments, self.obs_clip)
+        if not network.per_sample:  # our layers compute in the precision of their inputs
+            inputs = jax.tree.map(lambda x: x.astype(self.dtype), inputs)
         return network.features(self.params[owner], inputs, carry, start)
 
     def _dist(self, features: Array, action_mask: Array | None) -> Any:

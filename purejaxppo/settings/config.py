@@ -148,6 +148,9 @@ class Config:
     critic_obs: Sequence[str] | None = _fixed(
         None, optional(KEYS), "The keys that the critic sees; else all."
     )
+    dtype: str = _fixed(
+        "float32", one_of("float32", "bfloat16"), "The precision of torso and memory in training."
+    )
 
     def __new__(cls, **settings: Any) -> Self:
         # The generated __init__ would raise a TypeError, without the nearest name.

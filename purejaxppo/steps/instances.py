@@ -5,14 +5,17 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.custom_batching import custom_vmap
 
-from purejaxppo.maths.bundle import MOST_ROWS, Bundle
+from purejaxppo.maths import backend
+from purejaxppo.maths.bundle import Bundle
 from purejaxppo.maths.keys import derive
-from purejaxppo.maths.trees import select, take
+from purejaxppo.maths.trees import select, size_of, take
 from purejaxppo.parts.envs.task import Instance, Task
 from purejaxppo.types import Array, Report, Scalars, TimeStep
 
 _NEVER = 2**31 - 1
+_SMALL = 2048  # bytes in an instance's state
 
 
 class Instances(struct.PyTreeNode):
@@ -29,11 +32,11 @@ class Starts(struct.PyTreeNode):
 
     Under `vmap` a reset cannot hide behind an `if`, so the obvious code resets every instance at
     every step and throws nearly all away. Here the k-th episode to begin in a rollout takes
-    `reset(derive(key, k))`, and `pool` merely caches a stretch of those. None is used twice.
+    `reset(derive(key, k))`, and `pool` is a ring that caches the next few. None is used twice.
     """
 
     key: Array
-    pool: Bundle  # of an `Instance`
+    pool: Bundle | None  # of an `Instance`
     end: Array  # the k after the pool's last
     used: Array
 
@@ -45,9 +48,14 @@ class VectorEnv:
     stagger: bool
 
     @property
+    def refill_size(self) -> int:
+        """Less than this many resets are made in vain in a rollout."""
+        return max(self.num_envs // 16, 8)
+
+    @property
     def pool_size(self) -> int:
-        # With a larger floor, the pool would be bundled unlike the instances that it feeds.
-        return max(self.num_envs, MOST_ROWS)
+        """In whole refills: enough for all instances to begin at once, and some to spare."""
+        return (-(-self.num_envs // self.refill_size) + 2) * self.refill_size
 
     def init(self, params: Scalars, num_devices: int) -> Bundle:
         """Instances that wait for their first episode. Only `restart` compiles the reset."""
@@ -66,6 +74,10 @@ class VectorEnv:
         return Bundle.of(take(instances, slice(self.num_envs)), 1).holding(instances, 1)
 
     def empty_starts(self, key: Array, instances: Instances) -> Starts:
+        # An accelerator must wait for its host to learn whether the pool needs refilling. A small
+        # state is taken as a sign of a reset that costs less than that wait.
+        if not backend.is_cpu() and size_of(instances.current.state) <= _SMALL * self.num_envs:
+            return Starts(key, None, end=jnp.int32(0), used=jnp.int32(0))
         shaped = Bundle.of(instances.current, 1)
         empty = jax.tree.map(lambda x: jnp.zeros((self.pool_size, *x.shape[1:]), x.dtype), shaped)
         return Starts(key, empty, end=jnp.int32(0), used=jnp.int32(0))
@@ -111,17 +123,38 @@ class VectorEnv:
         """An unused start for each instance that is done, and anything for the others."""
         used = starts.used + jnp.cumsum(done, dtype=jnp.int32)
 
-        def refill(cache: tuple[Bundle, Array]) -> tuple[Bundle, Array]:
-            # This is just `starts.used`. But XLA moves work that does not depend on a loop's own
-            # state out of the loop, where it would run at every step.
-            first = jnp.minimum(starts.used, cache[1])
-            numbers = first + jnp.arange(self.pool_size, dtype=jnp.int32)
-            pool = jax.vmap(self.task.reset, (0, None))(derive(starts.key, numbers), params)
-            return Bundle.of(pool, 1), first + self.pool_size
+        def resets(numbers: Array) -> Instance:
+            return jax.vmap(self.task.reset, (0, None))(derive(starts.key, numbers), params)
 
-        # This runs once or not at all. Unlike a cond, a loop is still skipped under vmap.
+        if starts.pool is None:
+            return starts.replace(used=used[-1]), resets(used - 1)
+
+        def refill(cache: tuple[Bundle, Array]) -> tuple[Bundle, Array]:
+            pool, end = cache
+            # Under vmap it may be another run that needs more. A full ring redoes its last part.
+            full = end + self.refill_size > starts.used + self.pool_size
+            first = end - full * self.refill_size
+            part = pool.holding(resets(first + jnp.arange(self.refill_size, dtype=jnp.int32)), 1)
+
+            def write(ring: Array, rows: Array) -> Array:
+                return jax.lax.dynamic_update_slice_in_dim(ring, rows, first % self.pool_size, 0)
+
+            return jax.tree.map(write, pool, part), first + self.refill_size
+
+        # Mostly this does not run at all. Unlike a cond, a loop is still skipped under vmap.
         pool, end = jax.lax.while_loop(
-            lambda cache: used[-1] > cache[1], refill, (starts.pool, starts.end)
+            lambda cache: _in_any_run(used[-1] > cache[1]), refill, (starts.pool, starts.end)
         )
-        fresh = take(pool, jnp.maximum(used - 1 - (end - self.pool_size), 0))
+        fresh = take(pool, jnp.maximum(used - 1, 0) % self.pool_size)
         return Starts(starts.key, pool, end, used[-1]), fresh.open()
+
+
+@custom_vmap
+def _in_any_run(flag: Array) -> Array:
+    """One answer for all runs of a vmap. They all pay for a refill, so they may as well use it."""
+    return flag
+
+
+@_in_any_run.def_vmap
+def _(size: int, batched: list[bool], flag: Array) -> tuple[Array, bool]:
+    return _in_any_run(flag.any()), False

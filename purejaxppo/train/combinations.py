@@ -50,6 +50,8 @@ def _networks(cfg: Config, task: Task, model: Model, agent: Agent) -> Iterator[s
             yield "share_torso cannot reach into the modules of agent=."
     if cfg.rnn and not model.recurrent:
         yield "rnn adds memory to the default networks, but agent= replaces both."
+    if cfg.dtype != "float32" and len(own) == 2:
+        yield "dtype is that of the default networks, but agent= replaces both."
     fields = model.actor_view.fields + model.critic_view.fields
     if cfg.torso == "cnn" and not any(is_image(field.shape) for field in fields):
         yield (

@@ -59,12 +59,12 @@ class Learner:
     def collect(self, state: State) -> tuple[State, Rollout]:
         state, key = _next_key(state)
         instances, carry, rollout = collect(
-            key, self.policy(state), self._envs, state.instances, state.carry, self.cfg.num_steps
+            key, self._acting(state), self._envs, state.instances, state.carry, self.cfg.num_steps
         )
         return state.replace(instances=instances, carry=carry), rollout
 
     def update(self, state: State, rollout: Rollout) -> tuple[State, Metrics]:
-        cfg, settings, policy = self.cfg, state.settings, self.policy(state)
+        cfg, settings, policy = self.cfg, state.settings, self._acting(state)
         state, key = _next_key(state)
 
         # Estimate advantages.
@@ -173,6 +173,9 @@ class Learner:
             model=self.model,
             origin=self.origin,
         )
+
+    def _acting(self, state: State) -> Policy:
+        return self.policy(state).replace(dtype=self.cfg.dtype)
 
     def _checked_env_params(self, values: Mapping[str, Any] | None) -> Scalars:
         checked = self.task.checked_parameters(values or {})

@@ -13,6 +13,7 @@ from purejaxppo.host.plotting import POINTS
 from purejaxppo.host.saving.arrays import Arrays, prefixed
 from purejaxppo.host.sweeping.groups import Group
 from purejaxppo.host.sweeping.plan import Plan
+from purejaxppo.train.state import State
 
 # A core gains nothing from more runs at once, and a kill loses less of small batches.
 _WIDEST_ON_A_CORE = 8
@@ -48,13 +49,16 @@ def fitted_fleet(group: Group, runs: int, max_batch: int | None, budget: int | N
         width = max(fleet.width * free // need, 1)
 
 
+def warm_up(plan: Plan, group: Group, fleet: Fleet, run: int) -> None:
+    """Compiles the small programs of a batch, which would otherwise count as training."""
+    fleet.policies(_started(plan, group, fleet, [run]))
+
+
 def train_batch(
     plan: Plan, group: Group, fleet: Fleet, runs: Sequence[int], report: Callable[[int], None]
 ) -> Arrays:
     """Each run's outcome and policy. `report` hears of the steps of each chunk."""
-    cfg, each = group.learner.cfg, len(plan.seeds)
-    seeds, cells = [plan.seeds[run % each] for run in runs], [run // each for run in runs]
-    state = fleet.init(seeds, group.stacked(cells))
+    cfg, state = group.learner.cfg, _started(plan, group, fleet, runs)
     points = min(POINTS, cfg.num_updates)
     sums, counts = np.zeros((2, points, fleet.size))
     steps = np.zeros(points, np.int64)
@@ -82,6 +86,12 @@ def train_batch(
         "steps": np.tile(steps, (fleet.size, 1)),
     } | prefixed("policy", fleet.policies(state))
     return {name: x[: len(runs)] for name, x in outcome.items()}
+
+
+def _started(plan: Plan, group: Group, fleet: Fleet, runs: Sequence[int]) -> State:
+    each = len(plan.seeds)
+    seeds, cells = [plan.seeds[run % each] for run in runs], [run // each for run in runs]
+    return fleet.init(seeds, group.stacked(cells))
 
 
 def _least(group: Group) -> int:

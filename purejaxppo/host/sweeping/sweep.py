@@ -14,7 +14,7 @@ from purejaxppo.host.cache import compilation_cache_on
 from purejaxppo.host.files import PathLike
 from purejaxppo.host.progress import Progress, count_of
 from purejaxppo.host.saving.folder import as_folder, locked
-from purejaxppo.host.sweeping.batches import check_one_fits, fitted_fleet, train_batch
+from purejaxppo.host.sweeping.batches import check_one_fits, fitted_fleet, train_batch, warm_up
 from purejaxppo.host.sweeping.groups import Group, make_groups
 from purejaxppo.host.sweeping.plan import Cell, Plan, configured, make_settings
 from purejaxppo.host.sweeping.report import write_report
@@ -118,6 +118,7 @@ def _train(
                 continue
             with shown.paused():
                 fleet = fitted_fleet(group, len(runs), max_batch, budget)
+                warm_up(plan, group, fleet, todo[0])
             for first in range(0, len(todo), fleet.size):
                 batch = todo[first : first + fleet.size]
                 store.add(batch, train_batch(plan, group, fleet, batch, report))

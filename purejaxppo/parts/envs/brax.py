@@ -110,7 +110,7 @@ class BraxEnv(Adapter):
 
 
 def _physics(raw: Any) -> dict[str, str]:
-    if not isinstance(raw, envs.PipelineEnv):
+    if not isinstance(raw, envs.PipelineEnv) or not hasattr(raw, "sys"):  # `fast` has none
         return {}
     return {name: paths[raw.backend == "mjx"] for name, paths in _PHYSICS.items()}
 

@@ -5,16 +5,19 @@ import inspect
 from typing import Any, NamedTuple, Self
 
 import gymnasium
-import gymnax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
-from gymnax.environments.environment import Environment
 
 from purejaxppo.maths.trees import select
 from purejaxppo.parts.envs.adapter import Adapter
+from purejaxppo.parts.envs.imports import postponed
 from purejaxppo.parts.envs.parameters import dataclass_parameters, static_fields, with_parameters
 from purejaxppo.types import Array, PyTree, TimeStep
+
+with postponed("seaborn", "matplotlib.pyplot"):  # they take longer than JAX itself
+    import gymnax
+    from gymnax.environments import spaces
+    from gymnax.environments.environment import Environment
 
 _NO_LIMIT = 2**30
 

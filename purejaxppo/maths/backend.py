@@ -1,0 +1,8 @@
+"""Which kind of device the program is built for."""
+
+import jax
+
+
+def is_cpu() -> bool:
+    """Tricks that were measured only on a CPU hide behind this. Others get the plain code."""
+    return jax.default_backend() == "cpu"
