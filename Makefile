@@ -4,8 +4,9 @@ VENV ?= .venv
 PEERS ?= $(VENV)-peers
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
+ALONE := learning phases tricks growth start runs sweeps population
 
-.PHONY: demo test test-full lint bench bench-learning bench-runs bench-sweeps bench-population
+.PHONY: demo test test-full lint bench bench-gpu $(ALONE:%=bench-%)
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
@@ -26,7 +27,11 @@ lint: $(VENV)/ready
 bench: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.speed --peer-python $(PEERS)/bin/python $(ARGS)
 
-bench-learning bench-runs bench-sweeps bench-population: bench-%: $(VENV)/ready
+bench-gpu: $(VENV)/ready $(PEERS)/ready
+	$(BIN)/python -m benchmarks.accelerator --peer-python $(PEERS)/bin/python $(ARGS)
+
+# The benchmarks that need no peer.
+$(ALONE:%=bench-%): bench-%: $(VENV)/ready
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 $(VENV)/ready: pyproject.toml requirements-dev.txt requirements-jax.txt

@@ -2,7 +2,10 @@
 
 import json
 import multiprocessing
+import re
+import resource
 import statistics
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -26,8 +29,25 @@ def in_fresh_process(function: Callable, *args: Any) -> Any:
         return pool.submit(function, *args).result()
 
 
+def peak_mib() -> float:
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 2**20
+
+
+def serve(run: Callable[..., dict[str, Any]]) -> None:
+    """Read the job from the command line, and print its figures as the last line."""
+    print(json.dumps(run(**json.loads(sys.argv[1]))))
+
+
+def printed_speed(output: str) -> float:
+    """The steps a second in a command's last line of progress."""
+    number, prefix = re.findall(r"([\d.]+)([kMG]?) steps/s", output)[-1]
+    return float(number) * {"": 1, "k": 1e3, "M": 1e6, "G": 1e9}[prefix]
+
+
 def spread(ratios: Sequence[float]) -> str:
-    return f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+    form = ".2f" if max(ratios) < 10 else ".0f"
+    return f"**{statistics.median(ratios):{form}}** ({min(ratios):{form}} to {max(ratios):{form}})"
 
 
 def header(*titles: str) -> None:

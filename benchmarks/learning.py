@@ -34,6 +34,8 @@ RUNS = {
     "cartpole": Run(CARTPOLE, 475),
     "pendulum": Run(PENDULUM, -180),
     "inverted-pendulum": Run(BRAX, 900),
+    "cartpole-bfloat16": Run(CARTPOLE.replace(dtype="bfloat16"), 475),
+    "pendulum-bfloat16": Run(PENDULUM.replace(dtype="bfloat16"), -180),
     "cartpole-trpo": Run(CARTPOLE.replace(algorithm="trpo"), 475),
     "pendulum-trpo": Run(PENDULUM.replace(algorithm="trpo"), -250),
     "memory-none": Run(MEMORY),

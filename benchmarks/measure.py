@@ -1,19 +1,25 @@
-"""What both sides of the speed benchmark share. It runs in either side's environment."""
+"""Timing a training function in JAX. It runs in our environment and in the peers'."""
 
-import json
-import resource
-import sys
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 
+from benchmarks.common import peak_mib
+
 EVAL_EPISODES = 64
 
 
-def measure(train: Callable, keys: jax.Array, repeats: int) -> tuple[Any, dict[str, Any]]:
-    """Plain `jax.jit`, with `vmap` for several seeds. The output always has an axis of seeds."""
+def measure(
+    train: Callable, keys: jax.Array, repeats: int, trace: str | None = None
+) -> tuple[Any, dict[str, Any]]:
+    """Plain `jax.jit`, with `vmap` for several seeds. The output always has an axis of seeds.
+
+    With a folder in `trace`, one more run leaves a profile there.
+    """
     single = len(keys) == 1
     function, argument = (train, keys[0]) if single else (jax.vmap(train), keys)
     began = time.perf_counter()
@@ -26,22 +32,41 @@ def measure(train: Callable, keys: jax.Array, repeats: int) -> tuple[Any, dict[s
         out = jax.block_until_ready(compiled(argument))
         seconds.append(time.perf_counter() - began)
 
-    figures = {
-        "jax": jax.__version__,
-        "device": jax.devices()[0].device_kind,
+    figures = machine() | {
         "compile_seconds": compile_seconds,
         "seconds": min(seconds),
         "peak_mib": peak_mib(),
     }
+    if trace:
+        with jax.profiler.trace(trace):
+            jax.block_until_ready(compiled(argument))
+        figures["kernels"] = _longest_kernels(Path(trace))
     return jax.tree.map(lambda x: x[None], out) if single else out, figures
 
 
-def peak_mib() -> float:
-    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 2**20
+def _longest_kernels(trace: Path) -> list[tuple[str, float]]:
+    """Each with its share of the time in all kernels."""
+    profile = jax.profiler.ProfileData.from_file(str(max(trace.glob("**/*.xplane.pb"))))
+    times: Counter[str] = Counter()
+    for plane in profile.planes:
+        for event in (event for line in plane.lines for event in line.events):
+            name = dict(event.stats).get("hlo_op")
+            if name and not name.startswith(("while", "cond", "call")):  # those hold the others
+                times[name] += event.duration_ns
+    return [(name, time / times.total()) for name, time in times.most_common(12)]
 
 
-def serve(run: Callable[[dict[str, Any], int, int], dict[str, Any]]) -> None:
-    """Read the job from the command line, and print its figures as the last line."""
-    job = json.loads(sys.argv[1])
-    print(json.dumps(run(job["settings"], job["seeds"], job["repeats"])))
+def best_times(programs: Sequence[Callable[[], Any]], repeats: int) -> list[float]:
+    """They take turns, as the machine's speed drifts. The first turn compiles, and is left out."""
+
+    def seconds(program: Callable[[], Any]) -> float:
+        began = time.perf_counter()
+        jax.block_until_ready(program())
+        return time.perf_counter() - began
+
+    turns = [[seconds(program) for program in programs] for _ in range(1 + repeats)]
+    return [min(times[1:]) for times in zip(*turns, strict=True)]
+
+
+def machine() -> dict[str, str]:
+    return {"jax": jax.__version__, "device": jax.devices()[0].device_kind}

@@ -6,8 +6,7 @@ import time
 
 import jax
 
-from benchmarks.common import header, in_fresh_process, row, spread, workload
-from benchmarks.measure import peak_mib
+from benchmarks.common import header, in_fresh_process, peak_mib, row, spread, workload
 from purejaxppo import Config, make_train, run
 
 CHECKPOINTS = 2  # in a run of about ten seconds: many times as often as by default

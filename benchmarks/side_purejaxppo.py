@@ -5,13 +5,16 @@ from typing import Any
 import jax
 import optax
 
-from benchmarks.measure import EVAL_EPISODES, measure, serve
+from benchmarks.common import serve
+from benchmarks.measure import EVAL_EPISODES, measure
 from purejaxppo import Config, evaluate, make_train
 
 
-def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
+def run(
+    settings: dict[str, Any], seeds: int, repeats: int, trace: str | None = None
+) -> dict[str, Any]:
     train = make_train(Config(**settings))
-    out, figures = measure(train, jax.random.split(jax.random.key(0), seeds), repeats)
+    out, figures = measure(train, jax.random.split(jax.random.key(0), seeds), repeats, trace)
 
     def score(policy: Any) -> jax.Array:
         key = jax.random.key(1)

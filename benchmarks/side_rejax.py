@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import flax.linen as nn
 import jax
 from rejax import PPO
 from rejax.evaluate import evaluate
+from rejax.networks import MLP, DiscretePolicy, VNetwork
 
-from benchmarks.measure import EVAL_EPISODES, measure, serve
+from benchmarks.common import serve
+from benchmarks.measure import EVAL_EPISODES, measure
 
 SAME_NAMES = (
     "env",
@@ -23,7 +26,28 @@ SAME_NAMES = (
 )
 
 
-def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
+class ConvTorso(MLP):
+    """rejax has no convolution. This is the one of `torso="cnn"`, as its users would write it."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = self.activation(nn.Conv(16, (3, 3), padding="VALID")(x))
+        return MLP(self.hidden_layer_sizes, self.activation)(x)
+
+
+class ConvPolicy(DiscretePolicy):
+    def setup(self) -> None:
+        self.features = ConvTorso(self.hidden_layer_sizes, self.activation)
+        self.action_logits = nn.Dense(self.action_dim)
+
+
+class ConvValue(VNetwork):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return nn.Dense(1)(ConvTorso(self.hidden_layer_sizes, self.activation)(x))[:, 0]
+
+
+def build(settings: dict[str, Any]) -> PPO:
     algo = PPO.create(
         **{name: settings[name] for name in SAME_NAMES},
         num_epochs=settings["update_epochs"],
@@ -36,6 +60,14 @@ def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
         eval_freq=settings["total_timesteps"],
         skip_initial_evaluation=True,
     ).replace(eval_callback=lambda *_: ())
+    if settings["torso"] == "cnn":
+        torso = algo.actor.hidden_layer_sizes, algo.actor.activation
+        return algo.replace(actor=ConvPolicy(algo.action_dim, *torso), critic=ConvValue(*torso))
+    return algo
+
+
+def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
+    algo = build(settings)
     keys = jax.random.split(jax.random.PRNGKey(0), seeds)
     state, figures = measure(lambda key: algo.train(key)[0], keys, repeats)
 

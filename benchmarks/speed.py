@@ -1,85 +1,89 @@
-"""Equal work on purejaxppo and on rejax, in turn, each in a fresh process: `make bench`."""
+"""Equal work on purejaxppo and on its peers, in turn, each in a fresh process: `make bench`."""
 
 import argparse
-import json
 import os
 import statistics
-import subprocess
-import sys
-from pathlib import Path
-from typing import Any
+from collections import defaultdict
 
-HERE = Path(__file__).parent
-WORKLOADS = json.loads((HERE / "workloads.json").read_text(encoding="utf-8"))
-Figures = dict[str, Any]
+from benchmarks.chart import draw_speeds
+from benchmarks.common import header, row, spread, workload
+from benchmarks.sides import TITLES, Figures, check_equal_work, run_side
 
-
-def job_for(workload: str, repeats: int, updates: int | None) -> dict[str, Any]:
-    settings = WORKLOADS["common"] | WORKLOADS["workloads"][workload]
-    if updates:
-        settings["total_timesteps"] = updates * settings["num_envs"] * settings["num_steps"]
-    return {"seeds": settings.pop("seeds"), "settings": settings, "repeats": repeats}
-
-
-def run_side(python: str, side: str, job: dict[str, Any]) -> Figures:
-    done = subprocess.run(
-        [python, "-m", f"benchmarks.side_{side}", json.dumps(job)],
-        cwd=HERE.parent,
-        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},  # compile times are cold
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        raise SystemExit(f"{side} failed:\n{done.stderr}")
-    figures = json.loads(done.stdout.splitlines()[-1])
-    return figures | {"speed": figures["env_steps"] / figures["seconds"]}
+# For each workload, our side and the peer's.
+PAIRS = {
+    "cartpole": [("purejaxppo", "rejax"), ("purejaxppo", "sb3")],
+    "sweep": [("purejaxppo", "rejax"), ("command", "rejax")],
+    "wide": [("purejaxppo", "rejax")],
+    "breakout": [("purejaxppo", "rejax")],
+    "convolutional": [("purejaxppo", "rejax")],
+    "recurrent": [("purejaxppo", "sb3")],
+    "brax": [("purejaxppo", "brax")],
+}
+SB3_STEPS = 16_384  # its speed is steady, and a whole workload would take it minutes
+Rounds = list[tuple[Figures, Figures]]
 
 
-def check_equal_work(ours: Figures, theirs: Figures) -> None:
-    for name in ("env_steps", "gradient_steps", "jax", "device"):
-        if ours[name] != theirs[name]:
-            raise SystemExit(f"Not comparable: {name} is {ours[name]} here, {theirs[name]} there.")
+def measured(name: str, args: argparse.Namespace) -> dict[tuple[str, str], Rounds]:
+    def figures(side: str) -> Figures:
+        settings, seeds = workload(name, args.updates)
+        if side == "sb3":
+            settings["total_timesteps"] = min(settings["total_timesteps"], SB3_STEPS)
+        job = {"settings": settings, "seeds": seeds, "repeats": args.repeats}
+        return run_side(side, job, args.peer_python)
+
+    rounds = defaultdict(list)
+    for _ in range(args.rounds):
+        found = {side: figures(side) for side in dict.fromkeys(sum(PAIRS[name], ()))}
+        for ours, theirs in PAIRS[name]:
+            check_equal_work(found[ours], found[theirs])
+            rounds[ours, theirs].append((found[ours], found[theirs]))
+    return rounds
 
 
-def row(workload: str, rounds: list[tuple[Figures, Figures]]) -> str:
-    """Medians over the rounds. Ratios are taken within a round, as the machine's speed drifts."""
+def ratios(rounds: Rounds, name: str) -> list[float]:
+    """Taken within a round, as the machine's speed drifts."""
+    return [ours[name] / theirs[name] for ours, theirs in rounds if name in ours.keys() & theirs]
 
-    def both(name: str, form: str) -> str:
-        sides = zip(*rounds, strict=True)
-        return " / ".join(format(statistics.median(x[name] for x in side), form) for side in sides)
 
-    def ratio(name: str) -> str:
-        ratios = [ours[name] / theirs[name] for ours, theirs in rounds]
-        return f"**{statistics.median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+def cells(rounds: Rounds) -> list[str]:
+    def medians(name: str, form: str) -> str:
+        sides = ([x[name] for x in side if name in x] for side in zip(*rounds, strict=True))
+        return " / ".join(format(statistics.median(x), form) if x else "–" for x in sides)
 
-    cells = [both("speed", ",.0f"), ratio("speed")]
-    cells += [both("compile_seconds", ".1f"), ratio("compile_seconds")]
-    cells += [both("peak_mib", ".0f"), both("final_return", ".1f")]
-    return f"| {workload} | {' | '.join(cells)} |"
+    compiling = ratios(rounds, "compile_seconds")
+    return [
+        medians("speed", ",.0f"),
+        spread(ratios(rounds, "speed")),
+        medians("compile_seconds", ".1f"),
+        spread(compiling) if compiling else "",
+        medians("peak_mib", ".0f"),
+        medians("final_return", ".1f"),
+    ]
 
 
 def main() -> None:
-    names = list(WORKLOADS["workloads"])
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-python", required=True, help="the Python that has rejax")
-    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
+    parser.add_argument("--peer-python", required=True, help="the Python that has the peers")
+    parser.add_argument("--workloads", nargs="+", choices=list(PAIRS), default=list(PAIRS))
     parser.add_argument("--rounds", type=int, default=3, help="processes for each side")
     parser.add_argument("--repeats", type=int, default=2, help="timed runs in one; the best counts")
     parser.add_argument("--updates", type=int, help="shorten every workload, to try the benchmark")
+    parser.add_argument("--chart", help="an image to draw the ratios in")
     args = parser.parse_args()
 
-    print("Each pair is purejaxppo / rejax.\n")
-    print("| workload | steps/s | ratio | compile, s | ratio | peak memory, MiB | final return |")
-    print("| --- " * 7 + "|")
-    for workload in args.workloads:
-        job, rounds = job_for(workload, args.repeats, args.updates), []
-        for _ in range(args.rounds):
-            ours = run_side(sys.executable, "purejaxppo", job)
-            theirs = run_side(os.path.abspath(args.peer_python), "rejax", job)
-            check_equal_work(ours, theirs)
-            rounds.append((ours, theirs))
-        print(row(workload, rounds), flush=True)
-    print(f"\njax {ours['jax']} on {ours['device']}, {os.cpu_count()} CPU cores.")
+    print("Each pair is purejaxppo / the peer.\n")
+    header("workload", "peer", "steps/s", "ratio", "compile, s", "ratio", "peak MiB", "return")
+    bars = {}
+    for name in args.workloads:
+        for (ours, theirs), rounds in measured(name, args).items():
+            title = f"{name}, by the command" if ours == "command" else name
+            row(title, TITLES[theirs], *cells(rounds))
+            bars[title, TITLES[theirs]] = ratios(rounds, "speed")
+    last = rounds[-1][0]
+    machine = f"jax {last['jax']} on {last['device']}, {os.cpu_count()} CPU cores"
+    print(f"\n{machine}.")
+    if args.chart:
+        draw_speeds(bars, machine, args.chart)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from benchmarks.common import header, in_fresh_process, row, workload
+from benchmarks.common import header, in_fresh_process, peak_mib, row, workload
 from purejaxppo.cli.devices import start_devices
 
 BUDGET_GIB = 2
@@ -17,7 +17,6 @@ def measured(updates: int | None, arguments: dict[str, Any]) -> list[str]:
 
     import jax
 
-    from benchmarks.measure import peak_mib
     from purejaxppo import Config, make_env, sweep
 
     jax.config.update("jax_enable_compilation_cache", False)
