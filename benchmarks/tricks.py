@@ -45,7 +45,10 @@ TRICKS: dict[str, tuple[str, dict[str, Any]]] = {
     "a shuffle without a sort": ("wide", {"maths.shuffle._SORT_UP_TO": 2**31}),
     "short axes, column by column": ("wide", {"maths.distributions._SHORT_AXIS": 0}),
     "products in the CPU's quick forms": ("wide", {"parts.layers.backend": ACCELERATOR}),
-    "grids stored as booleans": ("breakout", {"parts.envs.gymnax.GymnaxEnv.binary_obs": False}),
+    "grids stored as booleans": (
+        "breakout",
+        {"parts.envs.suites.gymnax.GymnaxEnv.binary_obs": False},
+    ),
     "a convolution as a matmul": ("convolutional", {"parts.layers.backend": ACCELERATOR}),
 }
 

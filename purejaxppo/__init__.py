@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from purejaxppo.host.running.run import resume, run
     from purejaxppo.host.saving.policies import load_policy
     from purejaxppo.host.sweeping.sweep import sweep
-    from purejaxppo.parts.envs.registry import make_env
+    from purejaxppo.parts.envs.registry import make_env, register_suite
     from purejaxppo.parts.model import Agent
     from purejaxppo.settings.config import Config
     from purejaxppo.settings.files import load_config
+    from purejaxppo.steps.diagnosis import check_env
     from purejaxppo.steps.evaluation import evaluate
     from purejaxppo.train.build import make_learner
     from purejaxppo.train.loop import make_train
@@ -26,6 +27,7 @@ __all__ = [
     "Agent",
     "Config",
     "TimeStep",
+    "check_env",
     "evaluate",
     "export",
     "load_config",
@@ -35,6 +37,7 @@ __all__ = [
     "make_pbt",
     "make_train",
     "plot",
+    "register_suite",
     "render",
     "resume",
     "run",
@@ -46,6 +49,7 @@ _HOMES = {
     "Agent": "parts.model",
     "Config": "settings.config",
     "TimeStep": "types",
+    "check_env": "steps.diagnosis",
     "evaluate": "steps.evaluation",
     "export": "host.exporting.export",
     "load_config": "settings.files",
@@ -55,6 +59,7 @@ _HOMES = {
     "make_pbt": "train.population",
     "make_train": "train.loop",
     "plot": "host.plotting.runs",
+    "register_suite": "parts.envs.registry",
     "render": "host.rendering.render",
     "resume": "host.running.run",
     "run": "host.running.run",

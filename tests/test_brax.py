@@ -129,7 +129,7 @@ def test_a_users_done_at_the_limit_is_a_truncation():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ant", "halfcheetah", "humanoid", "pusher", "reacher"])
+@pytest.mark.parametrize("name", sorted(envs._envs))
 def test_every_environment_traces(name):
     assert jax.eval_shape(make_train(small(env=name)), KEY).metrics.action_std.shape == (1,)
 

@@ -42,8 +42,8 @@ def test_the_weakest_copy_the_strongest_and_perturb(out):
 
 def test_a_copy_takes_the_weights_but_lives_its_own_life(out):
     returns, children = out.metrics.episode_return, out.parents[:, 5] != np.arange(8)
-    # The next rollout comes before any step with the new rate.
-    assert returns[children, 5].max() < 0.3 < returns[children, 6].min()
+    # The next rollout comes before any step with the new rate. Only the weights can have gained.
+    assert (returns[children, 6] > returns[children, 5] + 0.1).all()
     assert len(np.unique(out.state.key, axis=0)) == 8
 
 

@@ -333,7 +333,7 @@ def coloured(picture):
 
 @pytest.mark.slow
 def test_every_brax_body_fills_its_picture_and_the_camera_follows_those_that_travel():
-    from purejaxppo.parts.envs import brax
+    from purejaxppo.parts.envs.suites import brax
 
     fixed = {"inverted_pendulum", "inverted_double_pendulum", "reacher", "pusher"}
     for name in sorted(set(brax.names()) - {"fast"}):

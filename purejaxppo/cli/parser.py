@@ -70,7 +70,8 @@ def _parser() -> _Parser:
     _plot(command("plot", using.plot, "DIR... "))
     _render(command("render", using.render, "DIR "))
     _export(command("export", using.export, "DIR --out FILE "))
-    command("list", using.list_environments, "")
+    listing = command("list", using.list_environments, "[SUITE...] ")
+    listing.add_argument("suites", nargs="*", metavar="SUITE", help="By default, gymnax and brax.")
     return top
 
 

@@ -75,9 +75,11 @@ def export(args: argparse.Namespace) -> None:
 
 def list_environments(args: argparse.Namespace) -> None:
     """Show the environments and presets."""
-    from purejaxppo.parts.envs.registry import names
+    from purejaxppo.parts.envs.registry import CORE, names, prefixes
 
-    for title, found in {**names(), "presets": presets()}.items():
+    shown = {suite: names(suite) for suite in args.suites or CORE}
+    others = {"presets": list(presets()), "suites, for `purejaxppo list SUITE`": prefixes()}
+    for title, found in (shown if args.suites else shown | others).items():
         text = textwrap.fill("  ".join(sorted(found)), 98, break_on_hyphens=False)
         print(f"{title}:\n{textwrap.indent(text, '  ')}\n")
     print("Your own environment goes by package.module:Name.")

@@ -143,7 +143,9 @@ class Config:
     min_std: float | None = _traced(None, optional(NON_NEGATIVE), "A floor under that deviation.")
     state_dependent_std: bool = _fixed(False, FLAG, "Let the deviation depend on the observation.")
     actor_obs: Sequence[str] | None = _fixed(
-        None, optional(KEYS), "The keys of a dict observation that the actor sees; else all."
+        None,
+        optional(KEYS),
+        "The keys of a dict observation for the actor; else all but privileged.",
     )
     critic_obs: Sequence[str] | None = _fixed(
         None, optional(KEYS), "The keys that the critic sees; else all."

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 import jax
 
-from purejaxppo.parts.envs.registry import as_env
+from purejaxppo.parts.envs.registry import as_env, full_name, name_of
 from purejaxppo.parts.envs.task import Randomize, Task
 from purejaxppo.parts.model import Agent, Model
 from purejaxppo.parts.observations import View
@@ -55,7 +55,7 @@ def make_learner(
 
     Args:
         cfg: a `Config`, or a dict of settings in our names or PureJaxRL's.
-        env: an environment object (a user's, gymnax's or brax's), in place of `cfg.env`.
+        env: an environment object (a user's or a suite's), in place of `cfg.env`.
         randomize: `key -> {parameter: value}`, drawn for each instance at each reset.
         agent: users' own Flax modules for the actor, the critic or both.
         optimizer: `learning_rate -> optax transformation`, applied after `max_grad_norm`.
@@ -85,13 +85,17 @@ def make_learner(
     )
     obs_space = getattr(task.env, "observation_space", None)
     view = View.of(task.obs_spec, obs_space, convolved=cfg.torso == "cnn")
+    privileged = getattr(task.env, "privileged_obs", ())
+    if cfg.actor_obs is None and set(privileged) & set(view.names):
+        cfg = cfg.replace(actor_obs=[name for name in view.names if name not in privileged])
     model = Model.build(cfg, agent, view, task.actions)
     refuse_meaningless(cfg, task, model, agent, optimizer is not None, update_rule is not None)
     built_in = {"ppo": ppo, "trpo": trpo}[cfg.algorithm]
     rule = built_in(cfg, optimizer) if update_rule is None else UpdateRule(*update_rule)
     unused = unused_settings(cfg, model, optimizer is not None)
     kind = ShardedLearner if cfg.num_devices > 1 else Learner
-    learner = kind(cfg, task, model, rule, extra_loss, unused)
+    name = full_name(cfg.env) if cfg.env and env is None else name_of(task.env)
+    learner = kind(cfg, name, task, model, rule, extra_loss, unused)
     if randomize or agent != Agent():  # so that a mistake in them shows now
         jax.eval_shape(learner.init, jax.random.key(0))
     return learner

@@ -10,7 +10,6 @@ import numpy as np
 from purejaxppo.maths.keys import as_key, streams
 from purejaxppo.maths.statistics import Moments, count
 from purejaxppo.maths.trees import all_finite
-from purejaxppo.parts.envs.registry import name_of
 from purejaxppo.parts.envs.task import Task
 from purejaxppo.parts.model import Model
 from purejaxppo.parts.observations import updated_moments
@@ -36,6 +35,7 @@ class Learner:
     def __init__(
         self,
         cfg: Config,
+        env_name: str,
         task: Task,
         model: Model,
         rule: UpdateRule,
@@ -51,7 +51,7 @@ class Learner:
             self._priors = Priors(task.env.exploration_priors, model.actions)
         built_with = {**(task.env.arguments if task.is_suite else {}), **cfg.env_params}
         timing = cfg.max_episode_steps, cfg.action_repeat
-        self.origin = Origin(name_of(task.env), Params(built_with), *timing, task.masked)
+        self.origin = Origin(env_name, Params(built_with), *timing, task.masked)
 
     def step(self, state: State) -> tuple[State, Metrics]:
         return self.update(*self.collect(state))

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from purejaxppo.host.exporting.program import Program
-from purejaxppo.host.extras import require
 from purejaxppo.host.files import PathLike, replacing
 from purejaxppo.parts.actions import Choices
 from purejaxppo.parts.policy import Policy
+from purejaxppo.settings.extras import require
 
 
 def export(policy: Policy, out: PathLike, *, action_mask: bool | None = None) -> Path:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from purejaxppo.host.extras import require
 from purejaxppo.host.logs.rows import Columns, tagged
 from purejaxppo.settings.config import Config
+from purejaxppo.settings.extras import require
 from purejaxppo.settings.files import as_data
 
 

@@ -58,7 +58,7 @@ def pose_of(instance: Instance) -> tuple[np.ndarray, np.ndarray]:
 def _gymnax_painter(adapter: Any) -> Painter | None:
     from gymnax.wrappers.purerl import GymnaxWrapper
 
-    from purejaxppo.parts.envs.gymnax import Clocked, WrappedGymnaxEnv
+    from purejaxppo.parts.envs.suites.gymnax import Clocked, WrappedGymnaxEnv
 
     layers = [adapter.env]
     while isinstance(layers[-1], GymnaxWrapper):

@@ -9,7 +9,6 @@ from typing import Any, Unpack
 
 from purejaxppo.host import hosts, memory
 from purejaxppo.host.cache import compilation_cache_on
-from purejaxppo.host.extras import require
 from purejaxppo.host.files import PathLike
 from purejaxppo.host.fleet import Fleet
 from purejaxppo.host.progress import Progress
@@ -34,6 +33,7 @@ from purejaxppo.host.saving.folder import (
 from purejaxppo.host.saving.policies import load_policy, read_policy, write_policy
 from purejaxppo.parts.policy import Policy
 from purejaxppo.settings.config import Config
+from purejaxppo.settings.extras import require
 from purejaxppo.settings.mappings import as_config
 from purejaxppo.settings.rules import COUNT, NAME, optional, seed_range
 from purejaxppo.train.build import Parts, given_parts, make_learner

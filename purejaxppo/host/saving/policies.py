@@ -66,6 +66,8 @@ def write_policies(
 ) -> None:
     """`arrays` are the flattened policies, with a row for each seed."""
     fields = {*model.actor_view.fields, *model.critic_view.fields}
+    if model.actor_view.is_dict:  # by default, the environment decided that
+        cfg = cfg.replace(actor_obs=model.actor_view.names)
     header = {
         "format": FORMAT,
         "seeds": list(seeds),

@@ -1,22 +1,87 @@
 """From a name or any suite's object to an environment in our protocol."""
 
-from collections.abc import Mapping
-from importlib import import_module
-from types import ModuleType
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from importlib import import_module, metadata
 from typing import Any
 
 import jax
 
 from purejaxppo.parts.envs.adapter import Adapter
 from purejaxppo.parts.envs.parameters import with_parameters
+from purejaxppo.settings.extras import require
 from purejaxppo.settings.rules import unknown_name
 
-_SUITES = ("gymnax", "brax")  # the order in which a bare name is looked up
+CORE = ("gymnax", "brax")  # the order in which a bare name is looked up
+# Each of these comes with the extra of its name. The value is its package.
+_EXTRAS = {
+    "playground": "mujoco_playground",
+    "jumanji": "jumanji",
+    "jaxmarl": "jaxmarl",
+    "craftax": "craftax",
+    "navix": "navix",
+}
+_ENTRY_POINTS = "purejaxppo.suites"
 
 
-def _suite(name: str) -> ModuleType:
-    # Each takes seconds to import, and gymnax starts JAX's backend.
-    return import_module(f"{__package__}.{name}")
+@dataclasses.dataclass(frozen=True)
+class _Registered:
+    """A user's suite, with the functions that our modules have."""
+
+    factories: Mapping[str, Callable[..., Any]]
+
+    def names(self) -> list[str]:
+        return list(self.factories)
+
+    def make(self, name: str, parameters: dict[str, Any]) -> Any:
+        """What the factory does not take must be a parameter of what it returns."""
+        own = inspect.signature(self.factories[name]).parameters
+        takes_any = any(argument.kind is argument.VAR_KEYWORD for argument in own.values())
+        arguments = {k: v for k, v in parameters.items() if takes_any or k in own}
+        env = _adapted(self.factories[name](**arguments))
+        return with_parameters(env, {k: v for k, v in parameters.items() if k not in arguments})
+
+
+_registered: dict[str, _Registered] = {}
+
+
+def register_suite(prefix: str, environments: Mapping[str, Callable[..., Any]]) -> None:
+    """Make `"prefix/Name"` an environment's name, in this process.
+
+    `environments` has, for each name, a class or function that takes `env_params` as keywords and
+    returns the environment. A package can offer such a dict as an entry point instead.
+    """
+    if not (isinstance(environments, Mapping) and all(map(callable, environments.values()))):
+        raise ValueError(f"The suite {prefix!r} must be a dict from names to classes or functions.")
+    for name in (prefix, *environments):
+        if not isinstance(name, str) or not name or {"/", ":"} & set(name):
+            raise ValueError(f"The name {name!r} is not allowed: it must be text without / or :.")
+    if prefix in (*CORE, *_EXTRAS):
+        raise ValueError(f"The prefix {prefix!r} is that of a built-in suite: choose another.")
+    _registered[prefix] = _Registered(dict(environments))
+
+
+def prefixes() -> list[str]:
+    offered = sorted(metadata.entry_points(group=_ENTRY_POINTS).names)
+    return list(dict.fromkeys([*CORE, *_EXTRAS, *_registered, *offered]))
+
+
+def _suite(prefix: str) -> Any:
+    # Each takes seconds to import, and some start JAX's backend.
+    if prefix in CORE:
+        return import_module(f"{__package__}.suites.{prefix}")
+    if prefix in _EXTRAS:
+        return require(f"{__package__}.suites.{prefix}", extra=prefix)
+    if prefix not in _registered:
+        if prefix not in prefixes():
+            raise unknown_name("environment suite", prefix, prefixes())
+        register_suite(prefix, metadata.entry_points(group=_ENTRY_POINTS)[prefix].load())
+    return _registered[prefix]
+
+
+def names(prefix: str) -> list[str]:
+    return _suite(prefix).names()
 
 
 def full_name(name: str) -> str:
@@ -27,19 +92,13 @@ def full_name(name: str) -> str:
             f"that. Type --env {name} on the command line, or pass the object as env=."
         )
     prefix, _, bare = name.rpartition("/")
-    if prefix and prefix not in _SUITES:
-        raise unknown_name("environment suite", prefix, _SUITES)
     known: list[str] = []
-    for suite in [prefix] if prefix else _SUITES:
-        known += _suite(suite).names()
+    for suite in [prefix] if prefix else CORE:
+        known += names(suite)
         if bare in known:
             return f"{suite}/{bare}"
-    raise unknown_name("environment", bare, known)
-
-
-def names() -> dict[str, list[str]]:
-    """Each suite's environments."""
-    return {suite: _suite(suite).names() for suite in _SUITES}
+    hint = "" if prefix else f" Other suites need their prefix: {'/, '.join(_EXTRAS)}/."
+    raise ValueError(f"{unknown_name('environment', bare, known)}{hint}")
 
 
 def make_env(name: str, /, **env_params: Any) -> Any:
@@ -57,18 +116,28 @@ def as_env(env: Any, env_params: Mapping[str, Any]) -> Any:
 
 
 def name_of(env: Any) -> str:
+    """Of an object. Only one with a prefix can be built again."""
     return env.name if isinstance(env, Adapter) else type(env).__qualname__
 
 
 def _adapted(env: Any) -> Any:
     if isinstance(env, type):
         raise ValueError(f"env must be an instance, not a class: pass {env.__name__}().")
+    packages = {base.__module__.partition(".")[0] for base in type(env).__mro__}
+    for prefix, package in _EXTRAS.items():
+        if package in packages:
+            return _suite(prefix).adapt(env)
     if type(env) is tuple and len(env) == 2 and hasattr(env[0], "default_params"):
         return _suite("gymnax").adapt(*env)  # what gymnax.make returns
     if hasattr(env, "default_params"):
         return _suite("gymnax").adapt(env)
     if any(base.__module__ == "brax.envs.base" for base in type(env).__mro__):
         return _suite("brax").adapt(env)
+    if "gymnasium" in packages and "seed" in inspect.signature(env.reset).parameters:
+        raise ValueError(
+            f"{type(env).__name__} is a Gymnasium environment, which runs in Python and cannot be "
+            "compiled. Give the name of a version in JAX, such as 'CartPole-v1', or write one."
+        )
     for needed in ("action_space", "reset", "step"):
         if not hasattr(env, needed):
             raise ValueError(

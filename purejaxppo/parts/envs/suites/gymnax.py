@@ -10,16 +10,15 @@ import numpy as np
 
 from purejaxppo.maths.trees import select
 from purejaxppo.parts.envs.adapter import Adapter
-from purejaxppo.parts.envs.imports import postponed
 from purejaxppo.parts.envs.parameters import dataclass_parameters, static_fields, with_parameters
+from purejaxppo.parts.envs.suites.built import NO_LIMIT, scalars
+from purejaxppo.parts.envs.suites.imports import postponed
 from purejaxppo.types import Array, PyTree, TimeStep
 
 with postponed("seaborn", "matplotlib.pyplot"):  # they take longer than JAX itself
     import gymnax
     from gymnax.environments import spaces
     from gymnax.environments.environment import Environment
-
-_NO_LIMIT = 2**30
 
 
 class Clocked(NamedTuple):
@@ -85,11 +84,10 @@ class GymnaxEnv(Adapter):
         if _overrides(self.env, "is_truncated"):
             truncated = self.env.is_truncated(after, self.params)
         else:
-            limit = self.parameters.get(self.limit_parameter, _NO_LIMIT)
-            if _overrides(
-                self.env, "is_terminal"
-            ):  # the old style inherits a 1 that it never meant
-                limit = jnp.where(limit == 1, _NO_LIMIT, limit)
+            limit = self.parameters.get(self.limit_parameter, NO_LIMIT)
+            # The old style inherits a 1 that it never meant.
+            if _overrides(self.env, "is_terminal"):
+                limit = jnp.where(limit == 1, NO_LIMIT, limit)
             truncated = state.time >= limit
         if not type(self.env).__module__.startswith("gymnax."):
             terminated &= jnp.logical_not(truncated) | self._ends_without_limit(key, before, action)
@@ -99,7 +97,7 @@ class GymnaxEnv(Adapter):
         """Code written for gymnax 0.0.x folds the limit into `done`. Ask again with it lifted."""
         params = self.params
         if self.limit_parameter in self.parameters:
-            params = dataclasses.replace(params, **{self.limit_parameter: _NO_LIMIT})
+            params = dataclasses.replace(params, **{self.limit_parameter: NO_LIMIT})
         # Only the old style overrides `is_terminal`, and it may spell its limit as a constant.
         if _overrides(self.env, "is_terminal") and hasattr(state, "time"):
             state = state.replace(time=jnp.zeros_like(state.time))
@@ -132,9 +130,8 @@ _FLAGS = ("terminated", "truncated")
 
 
 def _time_step(obs: PyTree, reward: Any, terminated: Any, truncated: Any, info: Any) -> TimeStep:
-    # "discount" only repeats `terminated`.
-    scalars = {k: v for k, v in info.items() if k != "discount" and jnp.isscalar(v)}
-    return TimeStep(obs, reward=reward, terminated=terminated, truncated=truncated, info=scalars)
+    ending = {"terminated": terminated, "truncated": truncated}
+    return TimeStep(obs, reward=reward, **ending, info=scalars(info))
 
 
 def _overrides(env: Any, method: str) -> bool:

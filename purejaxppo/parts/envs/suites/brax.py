@@ -1,11 +1,9 @@
 """brax's environments, raw: its training wrappers replay one first state and drop the last."""
 
-import contextlib
 import copy
 import dataclasses
 import functools
 import inspect
-import io
 import warnings
 from typing import Any, NamedTuple, Self
 
@@ -16,9 +14,11 @@ import numpy as np
 
 from purejaxppo.parts.envs.adapter import Adapter
 from purejaxppo.parts.envs.parameters import with_parameters
+from purejaxppo.parts.envs.suites.built import scalars
+from purejaxppo.parts.envs.suites.imports import quietly
 from purejaxppo.types import Array, PyTree, TimeStep
 
-with contextlib.redirect_stdout(io.StringIO()):  # MJX prints that its optional Warp is missing
+with quietly():
     from brax import envs
     from brax.envs.wrappers import training
 
@@ -105,7 +105,7 @@ class BraxEnv(Adapter):
             reward=inner.reward,
             terminated=terminated,
             truncated=truncated,
-            info={name: value for name, value in inner.metrics.items() if jnp.isscalar(value)},
+            info=scalars(inner.metrics),
         )
 
 

@@ -1,6 +1,7 @@
-"""Importing a suite without the plotting libraries that only its `render` uses."""
+"""Importing a suite without its chatter, or the plotting libraries that only its `render` uses."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Iterator
 from importlib import import_module
@@ -32,3 +33,10 @@ def postponed(*names: str) -> Iterator[None]:
     finally:
         for stand_in in stand_ins.values():
             stand_in.withdraw()
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For imports that print which of their optional parts they found."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        yield

@@ -1,0 +1,120 @@
+"""MuJoCo Playground's environments, raw: its training wrapper drops the last observation."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple, Self
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purejaxppo.parts.envs.adapter import Adapter
+from purejaxppo.parts.envs.parameters import with_parameters
+from purejaxppo.parts.envs.suites.built import changed, scalars
+from purejaxppo.parts.envs.suites.imports import quietly
+from purejaxppo.types import Array, PyTree, TimeStep
+
+with quietly():
+    from mujoco_playground import registry
+
+# Each parameter's place in the model.
+_PHYSICS = {
+    "gravity": "opt.gravity",
+    "mass": "body_mass",
+    "friction": "geom_friction",
+    "gear": "actuator_gear",
+    "damping": "dof_damping",
+}
+
+
+class PlaygroundState(NamedTuple):
+    inner: PyTree
+    time: Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PlaygroundEnv(Adapter):
+    env: Any
+    name: str
+    arguments: dict[str, Any]
+    episode_length: Any
+
+    limit_parameter = "episode_length"
+    privileged_obs = ("privileged_state",)
+
+    @property
+    def action_space(self) -> Any:
+        return gymnasium.spaces.Box(-1.0, 1.0, (self.env.action_size,), np.float32)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {"episode_length": self.episode_length} | {
+            name: functools.reduce(getattr, path.split("."), self.env.mjx_model)
+            for name, path in _PHYSICS.items()
+        }
+
+    @property
+    def structural(self) -> set[str]:
+        return _settings(self.env._config)
+
+    @property
+    def inert(self) -> dict[str, str]:
+        return {"action_repeat": "only Playground's wrapper reads it, so set it in Config"}
+
+    def replace(self, **parameters: Any) -> Self:
+        limit = parameters.pop("episode_length", self.episode_length)
+        model = self.env.mjx_model.tree_replace({_PHYSICS[k]: v for k, v in parameters.items()})
+        env = changed(self.env, _mjx_model=model)
+        return dataclasses.replace(self, env=env, episode_length=limit)
+
+    def reset(self, key: Array) -> tuple[PlaygroundState, TimeStep]:
+        state = self.env.reset(jax.random.key_data(key))
+        return PlaygroundState(state, jnp.int32(0)), TimeStep(state.obs)
+
+    def step(self, key: Array, state: PlaygroundState, action: Array) -> tuple[PyTree, TimeStep]:
+        # It writes into the dicts of the state that it is given, so it gets copies.
+        inner, time = self.env.step(jax.tree.map(lambda x: x, state.inner), action), state.time + 1
+        ending = {"terminated": inner.done != 0, "truncated": time >= self.episode_length}
+        now = TimeStep(inner.obs, reward=inner.reward, **ending, info=scalars(inner.metrics))
+        return PlaygroundState(inner, time), now
+
+
+def _settings(config: Any, prefix: str = "") -> set[str]:
+    """Those that its constructor takes, with dotted names for nested ones."""
+    each = (
+        _settings(value, f"{prefix}{name}.") if hasattr(value, "items") else {prefix + name}
+        for name, value in config.items()
+    )
+    return set().union(*each) - {"episode_length", "action_repeat"}
+
+
+def names() -> list[str]:
+    return list(registry.ALL_ENVS)
+
+
+def make(name: str, parameters: dict[str, Any]) -> PlaygroundEnv:
+    config = registry.get_default_config(name)
+    arguments = {k: v for k, v in parameters.items() if k in _settings(config)}
+    _check_impl(arguments.get("impl", "jax"))
+    try:
+        env = registry.load(name, config, {"impl": "jax", **arguments})
+    except TypeError as error:
+        raise ValueError(f"{name} cannot take the parameters {arguments}: {error}") from error
+    made = dataclasses.replace(adapt(env), name=f"playground/{name}", arguments=arguments)
+    return with_parameters(made, {k: v for k, v in parameters.items() if k not in arguments})
+
+
+def adapt(env: Any) -> PlaygroundEnv:
+    if env.unwrapped is not env:
+        raise ValueError("Give Playground's environment without wrappers: pass env.unwrapped.")
+    _check_impl(env.mjx_model.impl.value)
+    return PlaygroundEnv(env, type(env).__name__, {}, env._config.get("episode_length", 1000))
+
+
+def _check_impl(impl: str) -> None:
+    if impl != "jax":
+        raise ValueError(
+            f"impl={impl!r} is not allowed: it must be 'jax'. Under Warp the instances share part "
+            "of their state, and so cannot each be reset."
+        )
