@@ -50,10 +50,17 @@ def spread(ratios: Sequence[float]) -> str:
     return f"**{statistics.median(ratios):{form}}** ({min(ratios):{form}} to {max(ratios):{form}})"
 
 
+def table(titles: Sequence[str], *rows: Sequence[object]) -> str:
+    return "".join(map(_line, [titles, ["---"] * len(titles), *rows]))
+
+
 def header(*titles: str) -> None:
-    row(*titles)
-    row(*["---"] * len(titles))
+    print(table(titles), end="", flush=True)
 
 
 def row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    print(_line(cells), end="", flush=True)
+
+
+def _line(cells: Sequence[object]) -> str:
+    return f"| {' | '.join(map(str, cells))} |\n"

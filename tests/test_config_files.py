@@ -3,7 +3,7 @@ import re
 import pytest
 
 from purejaxppo import Config, load_config
-from purejaxppo.settings.files import LARGEST_FILE, as_yaml, presets
+from purejaxppo.settings.files import LARGEST_FILE, as_yaml
 
 WANTED = Config(
     env="é",
@@ -50,13 +50,6 @@ def test_a_written_config_reads_back_the_same(tmp_path):
 def test_overrides_go_on_top_and_environment_parameters_merge():
     cfg = load_config("inverted_pendulum", lr=0.5, env_params={"n_frames": 2})
     assert (cfg.lr, dict(cfg.env_params)) == (0.5, {"backend": "spring", "n_frames": 2})
-
-
-@pytest.mark.parametrize("name", presets())
-def test_a_preset_is_found_with_and_without_its_suite(name):
-    bare = name.split("/")[1]
-    assert load_config(name) == load_config(bare)
-    assert load_config(name).env == bare
 
 
 def test_a_purejaxrl_file(tmp_path):

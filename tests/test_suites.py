@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 RAW_KEY = jax.random.key_data(KEY)
 SPREAD = "jaxmarl/MPE_simple_spread_v3"
 CRAFTAX = "craftax/Craftax-Classic-Symbolic-v1"
+ONE_EACH = ["playground/CartpoleBalance", "jumanji/Maze-v0", SPREAD, CRAFTAX, "navix/Navix-Empty-8x8-v0"]
 
 
 def played(env, actions):
@@ -26,40 +27,22 @@ def traces(name, **env_params):
     return jax.eval_shape(lambda: learner.collect(learner.init(KEY)))[1]
 
 
-@pytest.mark.parametrize(
-    ("name", "last"),
-    [
-        ("playground/CartpoleBalance", 2),
-        ("jumanji/Maze-v0", 2),
-        (SPREAD, 2),
-        (CRAFTAX, 2),
-        ("navix/Navix-Empty-8x8-v0", 2),
-    ],
-)
-def test_a_time_limit_truncates_and_the_next_episode_begins_at_once(name, last):
+@pytest.mark.parametrize("name", ONE_EACH)
+def test_a_time_limit_truncates_and_the_next_episode_begins_at_once(name):
     _, _, rollout = collected(small(env=name, max_episode_steps=3, num_steps=7))
-    assert_same(np.flatnonzero(rollout.truncated[:, 0]), [last, 2 * last + 1])
-    assert_same(np.flatnonzero(rollout.start[:, 0]), [0, last + 1, 2 * last + 2])
+    assert_same(np.flatnonzero(rollout.truncated[:, 0]), [2, 5])
+    assert_same(np.flatnonzero(rollout.start[:, 0]), [0, 3, 6])
     assert not rollout.terminated.any()
     assert rollout.valid.all()
     seen, following = (
         np.concatenate([x.reshape(7, -1) for x in jax.tree.leaves(obs)], 1)
         for obs in (rollout.obs, rollout.next_obs)
     )
-    assert_same(following[:last], seen[1 : last + 1])
-    assert (following[last] != seen[last + 1]).any()
+    assert_same(following[:2], seen[1:3])
+    assert (following[2] != seen[3]).any()
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "playground/CartpoleBalance",
-        "jumanji/Maze-v0",
-        SPREAD,
-        CRAFTAX,
-        "navix/Navix-Empty-5x5-v0",
-    ],
-)
+@pytest.mark.parametrize("name", ONE_EACH)
 def test_a_misspelt_parameter_is_refused(name):
     with pytest.raises(ValueError, match="max_stepz"):
         make_env(name, max_stepz=3)

@@ -22,7 +22,7 @@ def start_devices(runs: int, num_devices: int, hosts: argparse.Namespace | None 
             raise ConnectionError(f"The processes could not find each other: {error}") from error
         wanted = -(-num_devices // joining.get("num_processes", num_devices))
     else:
-        wanted = num_devices if num_devices > 1 else min(runs, _cores())
+        wanted = num_devices if num_devices > 1 else min(runs, cores())
 
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
@@ -48,6 +48,6 @@ def _how_to_join(args: argparse.Namespace) -> dict | None:
     return {} if args.distributed else None
 
 
-def _cores() -> int:
+def cores() -> int:
     """Those that this process may use. Only Linux can say."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

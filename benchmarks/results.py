@@ -1,0 +1,162 @@
+"""Train the presets, and write their page and its curves: `make results`."""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import EngFormatter
+from scipy import stats
+
+from benchmarks import race
+from benchmarks.common import HERE, in_fresh_process, table
+from benchmarks.measure import machine
+from benchmarks.presets import GOALS, env_steps, scored
+from benchmarks.sides import TITLES
+from purejaxppo import load_config
+from purejaxppo.cli.devices import cores
+from purejaxppo.host.plotting.curves import Curve, draw_curves, panels
+
+PAGE = HERE.parent / "docs" / "presets.md"
+KEPT = HERE.parent / "runs" / "results"
+SIDES = {"purejaxppo": "purejaxppo"} | {side: TITLES[side] for side in race.SETTINGS}
+
+
+def kept(name: str, settings: object, measure: Callable[[], Any]) -> Any:
+    """What was measured with the same settings is not measured again."""
+    path = KEPT / (re.sub(r"\W+", "-", name) + ".json")
+    saved = json.loads(path.read_bytes()) if path.exists() else {}
+    if saved.get("settings") != repr(settings):
+        print(f"Running {name}", flush=True)
+        saved = measure() | {"settings": repr(settings)}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(saved), encoding="utf-8")
+    return saved
+
+
+def preset_figures(name: str) -> dict[str, Any]:
+    goal = GOALS[name]
+    settings = goal.cfg, goal.seeds, goal.deterministic
+    return kept(name, settings, lambda: in_fresh_process(scored, goal))
+
+
+def race_figures(env: str, side: str, peer_python: str) -> dict[str, Any]:
+    ours = side == "purejaxppo"
+    python = sys.executable if ours else os.path.abspath(peer_python)
+    command = [python, "-m", "benchmarks.race", json.dumps({"side": side, "env": env})]
+
+    def measure() -> Any:
+        return json.loads(subprocess.check_output(command, cwd=HERE.parent).splitlines()[-1])
+
+    return kept(f"race {env} {side}", load_config(env) if ours else race.SETTINGS[side][env], measure)
+
+
+def number(x: float) -> str:
+    return format(x, ",.0f" if abs(x) >= 1000 else ".1f" if abs(x) >= 10 else ".2f").replace("-", "−")
+
+
+def steps(x: float) -> str:
+    return EngFormatter(sep="")(float(f"{x:.3g}"))
+
+
+def preset_row(name: str, found: dict[str, Any]) -> list[str]:
+    goal, scores = GOALS[name], [seed["score"] for seed in found["seeds"]]
+    median, target = statistics.median(scores), ""
+    seconds = statistics.median(seed["seconds"] for seed in found["seeds"])
+    interval = stats.bootstrap([scores], np.median, method="percentile", rng=0).confidence_interval
+    if goal.target is not None:
+        met = median >= goal.target and env_steps(goal.cfg) <= goal.within
+        target = f"{goal.target:,} in {steps(goal.within)}: {'met' if met else '**missed**'}"
+    return [
+        name,
+        f"**{number(median)}** ({number(interval.low)} to {number(interval.high)})",
+        number(found["untrained"]),
+        steps(env_steps(goal.cfg)),
+        str(goal.seeds),
+        f"{found['compile_seconds']:.0f} + {seconds:.1f}",
+        target.replace("-", "−"),
+        goal.published,
+    ]
+
+
+def race_row(env: str, side: str, found: dict[str, Any]) -> list[str]:
+    reached, seconds = np.isfinite(found["steps"]), statistics.median(found["seconds"])
+    own = race.SETTINGS.get(side, {}).get(env, {})
+    return [
+        f"{env}, {race.SCORES[env]}".replace(" -", " −"),
+        SIDES[side],
+        f"{reached.sum()} of {len(reached)}",
+        steps(statistics.median(found["steps"])) if np.isfinite(seconds) else "–",
+        f"{seconds:.2f}" if np.isfinite(seconds) else "–",
+        f"{max(found['start_seconds'], 0):.1f}",
+        ", ".join(f"{name}={value}" for name, value in own.items()) or "the preset",
+    ]
+
+
+def draw(found: dict[str, Any], path: Path) -> None:
+    presets = list(dict.fromkeys(goal.preset for goal in GOALS.values()))
+    figure, grid = panels(-(-len(presets) // 4), 4, (3.3, 2.5))
+    for axes, preset in zip(grid.flat, presets, strict=False):
+        curves = []
+        for name in (name for name, goal in GOALS.items() if goal.preset == preset):
+            values = np.array([seed["curve"] for seed in found[name]["seeds"]])
+            ends = np.linspace(0, env_steps(GOALS[name].cfg), values.shape[1] + 1)[1:]
+            curves.append(Curve(name.partition(", ")[2], ends, values))
+        draw_curves(axes, curves, preset.rpartition("/")[2], "")
+        axes.set_xlabel("")
+        axes.get_legend().set_visible(len(curves) > 1)
+    figure.supxlabel("environment steps")
+    figure.supylabel("return of the training episodes")
+    figure.savefig(path, dpi=80)
+
+
+def hardware() -> str:
+    cpu = Path("/proc/cpuinfo").read_text(encoding="utf-8") if sys.platform == "linux" else ""
+    model, found = re.search(r"model name\s*: (.*)", cpu), machine()
+    device = model[1] if model and found["device"] == "cpu" else found["device"]
+    return f"Measured on {device}, with jax {found['jax']}. CPU cores used: {cores()}.\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-python", required=True, help="the Python that has the peers")
+    parser.add_argument("--only", nargs="+", choices=list(GOALS), help="print these, and no page")
+    args = parser.parse_args()
+    if args.only:
+        for name in args.only:
+            print(*preset_row(name, preset_figures(name)), sep=" | ", flush=True)
+        return
+
+    found = {name: preset_figures(name) for name in GOALS}
+    races = [
+        race_row(env, side, race_figures(env, side, args.peer_python))
+        for env in race.SCORES
+        for side in SIDES
+    ]
+    blocks = {
+        "presets": table(
+            ["preset", "return", "untrained", "steps", "seeds", "seconds", "target", "published"],
+            *(preset_row(*item) for item in found.items()),
+        ),
+        "race": table(
+            ["task and score", "library", "seeds", "steps", "seconds", "start, s", "settings"], *races
+        ),
+        "hardware": hardware(),
+    }
+    text = PAGE.read_text(encoding="utf-8")
+    for name, block in blocks.items():
+        before, _, rest = text.partition(mark := f"<!-- {name} -->\n")
+        text = before + mark + block + rest[rest.index("<!-- end -->") :]
+    PAGE.write_text(text, encoding="utf-8")
+    draw(found, PAGE.parent / "images" / "presets.png")
+
+
+if __name__ == "__main__":
+    main()
