@@ -6,17 +6,20 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 ALONE := learning phases tricks growth start runs sweeps population
 
-.PHONY: demo test test-full lint bench bench-gpu $(ALONE:%=bench-%)
+.PHONY: demo test test-full test-long lint bench bench-gpu results $(ALONE:%=bench-%)
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
 
 test: $(VENV)/ready
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not install and not long"
 
-# The checks that `make test` leaves out.
+# The rest of what CI runs.
 test-full: $(VENV)/ready
-	$(PYTEST) -m slow
+	$(PYTEST) -m "(slow or install) and not long"
+
+test-long: $(VENV)/ready
+	$(PYTEST) -m long
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
@@ -29,6 +32,9 @@ bench: $(VENV)/ready $(PEERS)/ready
 
 bench-gpu: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.accelerator --peer-python $(PEERS)/bin/python $(ARGS)
+
+results: $(VENV)/ready $(PEERS)/ready
+	$(BIN)/python -m benchmarks.results --peer-python $(PEERS)/bin/python $(ARGS)
 
 # The benchmarks that need no peer.
 $(ALONE:%=bench-%): bench-%: $(VENV)/ready

@@ -1,6 +1,5 @@
 """The manual is true: its examples run, its links lead somewhere, and its settings are Config's."""
 
-import json
 import re
 from pathlib import Path
 
@@ -38,14 +37,6 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {"__name__": __name__}
     exec("\n".join(examples(page)), names)
     assert "out" not in names or not names["out"].metrics.diverged.any()
-
-
-@pytest.mark.slow
-def test_the_notebook_runs_and_learns(monkeypatch):
-    monkeypatch.setenv("MPLBACKEND", "agg")
-    cells, names = json.loads(read(ROOT / "notebooks" / "quickstart.ipynb"))["cells"], {}
-    exec("\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "code"), names)
-    assert names["scores"].mean() > 400
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,21 +1,69 @@
+"""Installing as users do: into a clean environment, away from the checkout."""
+
+import os
 import subprocess
-import sys
 import zipfile
-from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
+from uv import find_uv_bin
 
-ROOT = Path(__file__).parents[1]
+from purejaxppo.settings.files import presets
+from tests.commands import ROOT
+from tests.test_notebooks import INSTALL
+
+GIT_URL = f"git+{ROOT.as_uri()}"  # so it installs the last commit
 
 
-def test_the_wheel_holds_the_presets_and_works_away_from_the_checkout(tmp_path):
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = str(tmp_path_factory.mktemp("wheel"))
+    (path,) = WheelBuilder(str(ROOT)).build(directory=folder, versions=["standard"])
+    return path
+
+
+@pytest.fixture
+def call(tmp_path):
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+    def call(*command):
+        done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return call
+
+
+def assert_trains_quietly(call):
+    done = call("venv/bin/purejaxppo", "train", "CartPole-v1")
+    assert "preset of CartPole-v1" in done.stdout
+    assert done.stderr == ""
+
+
+def test_the_wheel_holds_the_presets_and_the_marker_of_types(wheel):
     with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tmp_path)
-    code = "import purejaxppo as p; print(p.__file__); print(p.load_config('Pendulum-v1').env)"
-    file, env = subprocess.check_output(
-        [sys.executable, "-c", code], cwd=tmp_path, text=True
-    ).splitlines()
-    assert Path(file).is_relative_to(tmp_path.resolve())
-    assert env == "Pendulum-v1"
-    assert (tmp_path / "purejaxppo" / "py.typed").exists()
+        files = set(archive.namelist())
+    assert {"purejaxppo/py.typed", *(f"purejaxppo/configs/{x}.yaml" for x in presets())} <= files
+
+
+@pytest.mark.install
+@pytest.mark.parametrize(("python", "source"), [("3.11", "git"), ("3.13", "wheel")])
+def test_with_uv(python, source, wheel, call):
+    call(f"python{python}", "-m", "venv", "--without-pip", "venv")
+    wanted = wheel if source == "wheel" else GIT_URL
+    call(find_uv_bin(), "pip", "install", "--python", "venv", wanted)
+    assert_trains_quietly(call)
+
+
+@pytest.mark.install
+@pytest.mark.parametrize(
+    ("python", "source"),
+    [("3.12", "wheel"), pytest.param("3.13", "git", marks=pytest.mark.long)],
+)
+def test_with_pip_the_notebooks_cell_keeps_an_older_jax(python, source, wheel, call):
+    call(f"python{python}", "-m", "venv", "venv")
+    call(find_uv_bin(), "pip", "install", "--python", "venv", "jax==0.10.2", "packaging")
+    cell = INSTALL.replace('"/content/purejaxppo"', repr(wheel if source == "wheel" else GIT_URL))
+    call("venv/bin/python", "-c", cell)
+    assert call("venv/bin/python", "-c", "import jax; print(jax.__version__)").stdout == "0.10.2\n"
+    assert_trains_quietly(call)

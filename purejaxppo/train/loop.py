@@ -26,6 +26,10 @@ class Output(struct.PyTreeNode):
     metrics: Metrics  # each [num_updates]
     evals: Evaluation | None  # each [num_evals, eval_episodes]
 
+    def __repr__(self) -> str:
+        shape = getattr(self.metrics.diverged, "shape", ())
+        return f"Output(policy={self.policy}, metrics of shape {shape}, state, evals)"
+
 
 def make_train(
     cfg: Config | Mapping[str, Any],

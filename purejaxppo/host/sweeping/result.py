@@ -1,6 +1,7 @@
 """`Sweep`: the finished runs, with their statistics."""
 
 import functools
+import html
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +21,7 @@ from purejaxppo.host.sweeping.plan import Plan
 from purejaxppo.host.sweeping.store import Store
 from purejaxppo.settings.rules import unknown_name
 
-_MOST_CURVES = 8
+_MOST_SHOWN = 8
 
 
 class Sweep:
@@ -99,7 +100,7 @@ class Sweep:
         figure, grid = panels(1, len(self.envs), (7.2, 4.8))
         count = len(self._plan.settings)
         for row, (env, axes) in enumerate(zip(self.envs, grid.flat, strict=True)):
-            ranked = np.argsort(-self._estimates.value[row], kind="stable")[:_MOST_CURVES]
+            ranked = np.argsort(-self._estimates.value[row], kind="stable")[:_MOST_SHOWN]
             title = f"{env}: the best {len(ranked)} of {count}" if len(ranked) < count else env
             draw_curves(axes, [self._curve(row, x) for x in ranked], title, "episode return")
         return saved(figure, out)
@@ -120,6 +121,12 @@ class Sweep:
     def __repr__(self) -> str:
         sizes = f"settings={len(self._plan.settings)}, seeds={len(self._plan.seeds)}"
         return f"Sweep(envs={self.envs}, {sizes}, diverged={self._diverged.sum()})"
+
+    def _repr_html_(self) -> str:
+        """The best rows of the summary."""
+        best = self.summary().sort_values("iqm", ascending=False, kind="stable")[:_MOST_SHOWN]
+        table = best.to_html(index=False, float_format="{:.4g}".format)
+        return f"<code>{html.escape(repr(self))}</code>{table}"
 
     @functools.cached_property
     def _estimates(self) -> Estimate:

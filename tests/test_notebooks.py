@@ -1,0 +1,55 @@
+"""Each notebook runs in a real kernel, learns, shows pictures and prints no warning."""
+
+import tomllib
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.commands import ROOT
+
+FOLDER = ROOT / "notebooks"
+INSTALL = (FOLDER / "install.py").read_text(encoding="utf-8").strip()
+# What each one's `score` must exceed.
+SCORES = {
+    "1-quickstart": 400,
+    "2-sweeps": 250,
+    "3-own-environment": 0.9,
+    "4-brax": 800,
+    "5-research": 80,
+}
+
+
+def read(name):
+    """The notebook, and its first cell of code."""
+    notebook = nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
+    return notebook, next(cell for cell in notebook.cells if cell.cell_type == "code")
+
+
+def test_all_begin_with_the_one_installing_cell_whose_range_of_jax_is_the_packages():
+    assert {path.stem: read(path.stem)[1].source for path in FOLDER.glob("*.ipynb")} == (
+        dict.fromkeys(SCORES, INSTALL)
+    )
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    (jax,) = (x for x in project["dependencies"] if x.startswith("jax>"))
+    assert f'SpecifierSet("{jax.removeprefix("jax")}")' in INSTALL
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SCORES)
+def test_it_runs(name, tmp_path):
+    notebook, _ = read(name)
+    notebook.cells.append(nbformat.v4.new_code_cell("print(float(score))"))
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+    nbformat.write(notebook, tmp_path / "executed.ipynb")
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert float(outputs[-1].text) > SCORES[name]
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+
+
+if __name__ == "__main__":
+    for name in SCORES:
+        notebook, first = read(name)
+        first.source = INSTALL
+        nbformat.write(notebook, FOLDER / f"{name}.ipynb")
