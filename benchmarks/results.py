@@ -55,11 +55,15 @@ def race_figures(env: str, side: str, peer_python: str) -> dict[str, Any]:
     def measure() -> Any:
         return json.loads(subprocess.check_output(command, cwd=HERE.parent).splitlines()[-1])
 
-    return kept(f"race {env} {side}", load_config(env) if ours else race.SETTINGS[side][env], measure)
+    return kept(
+        f"race {env} {side}", load_config(env) if ours else race.SETTINGS[side][env], measure
+    )
 
 
 def number(x: float) -> str:
-    return format(x, ",.0f" if abs(x) >= 1000 else ".1f" if abs(x) >= 10 else ".2f").replace("-", "−")
+    return format(x, ",.0f" if abs(x) >= 1000 else ".1f" if abs(x) >= 10 else ".2f").replace(
+        "-", "−"
+    )
 
 
 def steps(x: float) -> str:
@@ -146,7 +150,8 @@ def main() -> None:
             *(preset_row(*item) for item in found.items()),
         ),
         "race": table(
-            ["task and score", "library", "seeds", "steps", "seconds", "start, s", "settings"], *races
+            ["task and score", "library", "seeds", "steps", "seconds", "start, s", "settings"],
+            *races,
         ),
         "hardware": hardware(),
     }

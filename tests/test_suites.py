@@ -14,7 +14,13 @@ pytestmark = pytest.mark.slow
 RAW_KEY = jax.random.key_data(KEY)
 SPREAD = "jaxmarl/MPE_simple_spread_v3"
 CRAFTAX = "craftax/Craftax-Classic-Symbolic-v1"
-ONE_EACH = ["playground/CartpoleBalance", "jumanji/Maze-v0", SPREAD, CRAFTAX, "navix/Navix-Empty-8x8-v0"]
+ONE_EACH = [
+    "playground/CartpoleBalance",
+    "jumanji/Maze-v0",
+    SPREAD,
+    CRAFTAX,
+    "navix/Navix-Empty-8x8-v0",
+]
 
 
 def played(env, actions):
