@@ -34,6 +34,14 @@ def test_the_policy_takes_raw_observations_as_training_did():
     assert policy.act(np.asarray(obs, np.float64))[0] == dist.mode()
 
 
+def test_a_first_evaluation_under_jit_leaves_no_tracer_for_the_next(pendulum):
+    def score(key):
+        return evaluate(pendulum, "Pendulum-v1", key, env_params={"g": 2.5}).returns
+
+    first, second = jax.jit(score), jax.jit(lambda key: score(key))
+    assert_same([first(KEY), second(KEY)], [second(KEY), score(KEY)])
+
+
 def test_actions_are_ready_for_the_environment(pendulum):
     obs, keys = jnp.ones(3), jax.random.split(KEY, 1000)
     actions, _ = jax.vmap(lambda key: pendulum.act(obs, key=key))(keys)

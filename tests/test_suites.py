@@ -86,7 +86,7 @@ def test_playgrounds_privileged_state_is_for_the_critic_alone():
     assert model.critic_view.names == ("privileged_state", "state")
 
 
-@pytest.mark.parametrize("name", ["CheetahRun", "ReacherEasy", "WalkerWalk"])
+@pytest.mark.parametrize("name", ["CheetahRun", "WalkerWalk"])
 def test_playgrounds_tasks_trace(name):
     assert traces(f"playground/{name}").reward.shape == (8, 4)
 

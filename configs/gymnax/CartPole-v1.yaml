@@ -1,2 +1,10 @@
 env: CartPole-v1
-total_timesteps: 300_000
+total_timesteps: 30_000
+num_envs: 8
+num_steps: 32
+num_minibatches: 1
+update_epochs: 20
+gamma: 0.98
+gae_lambda: 0.8
+normalize_obs: false
+normalize_reward: false

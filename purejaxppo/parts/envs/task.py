@@ -52,7 +52,8 @@ class Task:
         self.is_suite = isinstance(env, Adapter)
         self._limit_name = env.limit_parameter if self.is_suite else "max_episode_steps"
         if max_episode_steps and self._limit_name in set(parameters.parameters(env)) - set(keep):
-            env = parameters.with_parameters(env, {self._limit_name: max_episode_steps})
+            with jax.ensure_compile_time_eval():
+                env = parameters.with_parameters(env, {self._limit_name: max_episode_steps})
         self.env = env
         self.max_episode_steps = max_episode_steps
         self.action_repeat = action_repeat
@@ -193,7 +194,8 @@ class Task:
 
         # A state may start as the number 0 and become a float, and so change another in turn.
         spec, settled = common_spec("state", first_state, first_state, "reset", strict), None
-        while spec != settled:
+        # By leaves, since a state's class may have an `==` of its own that wants arrays.
+        while settled is None or jax.tree.leaves(spec) != jax.tree.leaves(settled):
             state, later = self._step.eval_shape(key, spec, action, params)
             spec, settled = common_spec("state", first_state, state, "step", strict), spec
             spec = common_spec("state", settled, spec, "step", strict=False)
@@ -207,7 +209,8 @@ class Task:
     def _traceable_parameters(self) -> Scalars:
         """The numeric parameters, but for those that the environment needs as real numbers."""
         numeric = parameters.numeric_parameters(self.env)
-        candidates = {k: jnp.asarray(v, jnp.result_type(v)) for k, v in numeric.items()}
+        with jax.ensure_compile_time_eval():  # a task can outlive the trace that built it
+            candidates = {k: jnp.asarray(v, jnp.result_type(v)) for k, v in numeric.items()}
 
         def traces(params: Scalars) -> bool:
             try:

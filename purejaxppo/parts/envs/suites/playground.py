@@ -101,6 +101,8 @@ def make(name: str, parameters: dict[str, Any]) -> PlaygroundEnv:
         env = registry.load(name, config, {"impl": "jax", **arguments})
     except TypeError as error:
         raise ValueError(f"{name} cannot take the parameters {arguments}: {error}") from error
+    except AttributeError as error:  # its Reacher compares versions as text, so 3.10 < 3.3
+        raise ValueError(f"Playground cannot build {name} with this MuJoCo: {error}") from error
     made = dataclasses.replace(adapt(env), name=f"playground/{name}", arguments=arguments)
     return with_parameters(made, {k: v for k, v in parameters.items() if k not in arguments})
 
