@@ -1,2 +1,13 @@
 env: Pendulum-v1
-total_timesteps: 1_000_000
+total_timesteps: 40_000
+num_envs: 4
+num_steps: 200
+update_epochs: 10
+gamma: 0.95
+gae_lambda: 0.8
+ent_coef: 0.03
+recompute_advantages: true
+lr: 0.002
+normalize_obs: false
+activation: relu
+init_std: 1.0

@@ -1,0 +1,11 @@
+# Unmeasured: sized for a GPU, and not yet run on one.
+env: humanoid
+env_params:
+  backend: positional
+stagger_starts: true
+total_timesteps: 100_000_000
+num_envs: 2048
+num_steps: 16
+num_minibatches: 32
+lr: 0.0003
+hidden: [256, 256]

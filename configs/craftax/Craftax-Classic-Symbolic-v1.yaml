@@ -1,0 +1,10 @@
+env: craftax/Craftax-Classic-Symbolic-v1
+total_timesteps: 150_000
+num_envs: 64
+num_steps: 32
+update_epochs: 2
+gae_lambda: 0.8
+ent_coef: 0.01
+lr: 0.002
+normalize_obs: false
+activation: relu

@@ -1,0 +1,12 @@
+# MAPPO. With critic_obs: [obs, agent] it is IPPO.
+env: jaxmarl/MPE_simple_spread_v3
+total_timesteps: 500_000
+num_envs: 32
+num_steps: 26
+num_minibatches: 4
+update_epochs: 2
+gamma: 0.9
+gae_lambda: 0.8
+ent_coef: 0.01
+lr: 0.003
+activation: relu
