@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import inspect
 import warnings
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import gymnasium
@@ -19,7 +20,7 @@ from purejaxppo.parts.envs.suites.imports import quietly
 from purejaxppo.types import Array, PyTree, TimeStep
 
 with quietly():
-    from brax import envs
+    from brax import envs, fluid
     from brax.envs.wrappers import training
 
 _TRAINING_WRAPPERS = (
@@ -37,6 +38,14 @@ _PHYSICS = {
     "gear": ("actuator.gear", "actuator_gear"),
     "damping": ("dof.damping", "dof_damping"),
 }
+
+
+def _clip(*arrays: Any, **bounds: Any) -> Array:
+    return jnp.clip(*arrays, **{name.removeprefix("a_"): x for name, x in bounds.items()})
+
+
+# brax's fluid forces, and so swimmer, call `clip` with `a_min`, which JAX no longer takes.
+fluid.jp = SimpleNamespace(**vars(jnp) | {"clip": _clip})
 
 
 class BraxState(NamedTuple):

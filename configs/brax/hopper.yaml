@@ -1,0 +1,8 @@
+env: hopper
+env_params:
+  backend: positional
+total_timesteps: 700_000
+num_envs: 64
+num_steps: 64
+num_minibatches: 16
+update_epochs: 8
