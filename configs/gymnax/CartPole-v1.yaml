@@ -3,8 +3,6 @@ total_timesteps: 30_000
 num_envs: 8
 num_steps: 32
 num_minibatches: 1
-update_epochs: 20
-gamma: 0.98
-gae_lambda: 0.8
-normalize_obs: false
-normalize_reward: false
+update_epochs: 10
+clip_eps: 0.1
+lr: 0.003
