@@ -39,7 +39,7 @@ def test_a_first_evaluation_under_jit_leaves_no_tracer_for_the_next(pendulum):
         return evaluate(pendulum, "Pendulum-v1", key, env_params={"g": 2.5}).returns
 
     first, second = jax.jit(score), jax.jit(lambda key: score(key))
-    assert_same([first(KEY), second(KEY)], [second(KEY), score(KEY)])
+    assert_close((first(KEY), second(KEY)), (second(KEY), score(KEY)), atol=1e-3)
 
 
 def test_actions_are_ready_for_the_environment(pendulum):

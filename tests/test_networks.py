@@ -172,6 +172,6 @@ def test_only_a_privileged_critic_knows_the_secret_and_the_actor_needs_none(crit
 def test_bfloat16_lowers_the_products_and_nothing_that_is_kept(rnn):
     cfg = small(env="Pendulum-v1", rnn=rnn, layer_norm=True, normalize_obs=True, lr=0)
     exact, low = trained(cfg), trained(cfg.replace(dtype="bfloat16"))
-    assert_same(*(jax.tree.leaves(jax.tree.map(lambda x: x.dtype.name, x)) for x in (low, exact)))
+    assert [x.dtype for x in jax.tree.leaves(low)] == [x.dtype for x in jax.tree.leaves(exact)]
     assert 0 < abs(low.metrics.value_loss[0] / exact.metrics.value_loss[0] - 1) < 0.02
     assert low.metrics.approx_kl[0] < 1e-6  # acting and learning round alike

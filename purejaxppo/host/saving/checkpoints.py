@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 import time
 import warnings
 import zlib
@@ -33,6 +34,7 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     header["checksum"] = _checksum(checkpoint._replace(arrays=arrays))
     shutil.rmtree(root / _PARTIAL, ignore_errors=True)
     try:
+        _check_room(root / _PARTIAL, sum(x.nbytes for x in arrays.values()))
         _checkpointer().save(root / _PARTIAL / "new", arrays)
         (root / _PARTIAL / "new" / "header.json").write_text(json.dumps(header), encoding="utf-8")
         (root / _PARTIAL / "new").rename(root / str(checkpoint.update))
@@ -65,6 +67,13 @@ def latest(folder: Path) -> Checkpoint | None:
             f"to train from the start, or start a new run with --init-policy {folder}."
         )
     return None
+
+
+def _check_room(folder: Path, size: int) -> None:
+    """A full disk is then one plain error. Inside Orbax, each of its threads prints a traceback."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(bytes(size))
 
 
 def _read(path: Path) -> Checkpoint | None:
