@@ -8,6 +8,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 
 from purejaxppo import evaluate, load_policy, make_env, make_learner, run
 from purejaxppo.parts.envs.registry import names
+from tests.commands import python
 from tests.helpers import KEY, assert_close, assert_same, collected, small
 
 pytestmark = pytest.mark.slow
@@ -132,6 +133,14 @@ def test_every_jaxmarl_environment_traces():
     for name in names("jaxmarl"):
         agents = make_env(f"jaxmarl/{name}").num_agents
         assert traces(f"jaxmarl/{name}").reward.shape == (8, 4 * agents)
+
+
+def test_importing_jaxmarl_prints_nothing_and_leaves_a_notebooks_streams():
+    code = (
+        "import io, sys; sys.stderr = own = io.StringIO(); "
+        "import purejaxppo.parts.envs.suites.jaxmarl; print(sys.stderr is own)"
+    )
+    assert python(code).stdout == "True\n"
 
 
 def test_jaxmarl_steps_as_it_does_alone():

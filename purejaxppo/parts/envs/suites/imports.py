@@ -38,5 +38,10 @@ def postponed(*names: str) -> Iterator[None]:
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """For imports that print which of their optional parts they found."""
-    with contextlib.redirect_stdout(io.StringIO()):
+    # JaxMARL sets both streams back to the process's first, which would also mute a notebook.
+    before = {name: vars(sys)[name] for name in ("stdout", "__stdout__", "stderr")}
+    vars(sys).update(stdout=io.StringIO(), __stdout__=io.StringIO())
+    try:
         yield
+    finally:
+        vars(sys).update(before)
