@@ -12,11 +12,12 @@ demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
 
 test: $(VENV)/ready
-	$(PYTEST) -m "not slow and not install and not long"
+	$(PYTEST) -m "not (slow or optimised or install or long)"
 
 # The rest of what CI runs.
 test-full: $(VENV)/ready
-	$(PYTEST) -m "(slow or install) and not long"
+	XLA_FLAGS="$(HASTY_XLA)" $(PYTEST) -m "slow and not (optimised or long)"
+	$(PYTEST) -m "(optimised or install) and not long"
 
 test-long: $(VENV)/ready
 	$(PYTEST) -m long

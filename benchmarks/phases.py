@@ -52,7 +52,8 @@ def program(phase: str, cfg: Config, seeds: int) -> Callable[[], Any]:
     parts: dict[str, Any] = {}
     if phase == "environment":
         cfg = cfg.replace(torso="mlp", rnn=None, state_dependent_std=False)
-        parts["agent"] = Agent(Blind(make_learner(cfg).task.actions.num_outputs), Blind(1))
+        outputs = make_learner(cfg).task.actions.num_outputs
+        parts["agent"] = Agent(actor=Blind(outputs), critic=Blind(1))
     elif phase in PHASES[2:5]:
         parts["update_rule"] = stopping_after(phase, cfg)
     learner = make_learner(cfg, **parts)

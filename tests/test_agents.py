@@ -21,6 +21,8 @@ from tests.helpers import (
     trained,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @struct.dataclass
 class Trio:

@@ -8,6 +8,8 @@ from purejaxppo import evaluate, make_env, make_learner, make_train
 from purejaxppo.settings.mappings import BRAX_NAMES
 from tests.helpers import KEY, assert_close, assert_same, collected, small, trained
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.filterwarnings("ignore:Brax System")
 SPRING = {"env": "inverted_pendulum", "env_params": {"backend": "spring"}}
 
@@ -82,7 +84,6 @@ def test_physics_can_be_randomised_and_the_backend_cannot_be_traced():
         make_learner(small(**SPRING)).init(KEY, env_params={"backend": "positional"})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["spring", "generalized"])
 def test_every_parameter_that_is_offered_changes_what_happens(backend):
     env = make_env("hopper", backend=backend)
@@ -110,7 +111,6 @@ def test_every_parameter_that_is_offered_changes_what_happens(backend):
     ] == []
 
 
-@pytest.mark.slow
 def test_mjx_has_the_same_parameters_in_other_places():
     env = make_env("inverted_pendulum", backend="mjx", gravity=[0, 0, -1.0])
     assert {"mass", "friction", "gear", "damping"} < set(env.parameters)
@@ -128,7 +128,6 @@ def test_a_users_done_at_the_limit_is_a_truncation():
     assert not rollout.terminated.any()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(envs._envs))
 def test_every_environment_traces(name):
     assert jax.eval_shape(make_train(small(env=name)), KEY).metrics.action_std.shape == (1,)

@@ -34,6 +34,8 @@ from tests.commands import (
 )
 from tests.helpers import assert_same, trained
 
+pytestmark = pytest.mark.slow
+
 UPDATES = 400
 LONG = ["train", WALK, *SMALL, "--total-timesteps", 32 * UPDATES, "--eval-every", 30]
 OFTEN = ["--checkpoint-every", 10]
@@ -54,6 +56,7 @@ def cartpole(tmp_path_factory):
     return folder, done
 
 
+@pytest.mark.optimised
 def test_train_says_what_it_took_and_is_make_train(cartpole):
     folder, done = cartpole
     assert done.stderr == ""
@@ -78,7 +81,6 @@ def test_eval_plot_render_and_export(cartpole, tmp_path):
     assert_same(actions, [load_policy(folder).act(row)[0] for row in obs])
 
 
-@pytest.mark.slow
 def test_list_shows_suites_and_presets():
     assert {"Breakout-MinAtar", "hopper", "gymnax/Pendulum-v1"} <= set(cli("list").stdout.split())
 
@@ -126,7 +128,7 @@ def test_values_as_people_type_them(typed, settings):
         ("train no.such:Env", "No module named 'no'"),
         (f"train {WALK} --num-envs 1e7 --total-timesteps 1e10", "GiB is free. Lower num_envs"),
         (f"train {WALK} --env-params drfit=1", "Did you mean 'drift'"),
-        pytest.param("train CartPol", "Did you mean 'CartPole-v1'", marks=pytest.mark.slow),
+        ("train CartPol", "Did you mean 'CartPole-v1'"),
         ("resume .", "is not a run"),
         ("eval nowhere", "no such folder"),
         ("render .", "is not a run"),
@@ -183,7 +185,7 @@ def test_a_second_run_compiles_nothing_and_a_terminal_gets_a_bar(unbroken, tmp_p
     assert "PERSISTENT COMPILATION CACHE MISS" not in log
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.parametrize("seed", [0, *(n for n in (1, 2))])
 def test_after_kills_at_random_moments_resume_ends_where_an_unbroken_run_does(
     unbroken, tmp_path, seed
 ):
@@ -225,7 +227,7 @@ def hear_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
 
 
-@pytest.mark.parametrize("largest", [100, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("largest", [100, 20_000])
 def test_a_full_disk_leaves_the_earlier_checkpoints(tmp_path, largest):
     """The small limit stops the logs, and the large one only the checkpoint."""
     short = ["train", WALK, *SMALL, "--num-envs", 8000, "--total-timesteps", 128_000]

@@ -14,6 +14,8 @@ from tests.envs import Bandit, Counter, Everything, Walk
 from tests.helpers import KEY, is_finite, small
 from tests.test_own_parts import Net, Remembering
 
+pytestmark = pytest.mark.slow
+
 
 def plain_rule(params, state, batch, context):
     grads, _ = jax.grad(context.loss, has_aux=True)(params, batch, context.key)
@@ -138,14 +140,12 @@ def test_the_cover_holds_every_pair_that_has_a_meaning():
     assert len(COVER) <= 25
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("index", range(len(COVER)))
 def test_each_traces_under_vmap(index):
     outs = jax.eval_shape(jax.vmap(build(COVER[index])), jax.random.split(KEY, 2))
     assert outs.metrics.policy_loss.shape == (2, 3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("index", range(6))
 def test_a_sample_trains_and_stays_finite(index):
     outs = jax.jit(jax.vmap(build(COVER[index])))(jax.random.split(KEY, 2))

@@ -22,8 +22,10 @@ from tests.commands import (
     wait_for,
 )
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+
+@pytest.mark.parametrize("marks", [pytest.param("not slow", marks=pytest.mark.optimised), "slow"])
 def test_on_four_devices(marks):
     code = "import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))"
     four = environment(JAX_NUM_CPU_DEVICES="4")
@@ -77,7 +79,7 @@ def ended(processes):
     return [process.returncode for process in processes], *zip(*said, strict=True)
 
 
-@pytest.mark.slow
+@pytest.mark.optimised
 def test_two_processes_train_are_killed_and_resume(tmp_path):
     whole, folder = tmp_path / "whole", tmp_path / "killed"
     with two_processes(*TRAIN, "--out", whole, slurm=True) as processes:
@@ -109,7 +111,6 @@ def test_two_processes_train_are_killed_and_resume(tmp_path):
     assert kept(folder)[-1] == 210
 
 
-@pytest.mark.slow
 def test_what_only_the_writing_process_refuses_stops_both(tmp_path):
     (tmp_path / "file").touch()
     with two_processes(*TRAIN, "--out", tmp_path / "file") as processes:

@@ -12,6 +12,8 @@ from gymnax.environments.classic_control import Pendulum
 from purejaxppo import make_env, make_train
 from tests.helpers import KEY, assert_close, assert_same, collected, is_finite, small, trained
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = [name for name in gymnax.registered_envs if name != "MNISTBandit-bsuite"]
 
 
@@ -142,7 +144,6 @@ def test_every_environment_traces_under_vmap(name):
     assert jax.eval_shape(jax.vmap(train), jax.random.split(KEY, 2)).metrics.lr.shape == (2, 1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", OFFLINE)
 def test_every_environment_trains(name):
     out = trained(small(3, env=name, num_steps=64, normalize_obs=True, normalize_reward=True))

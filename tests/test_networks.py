@@ -10,6 +10,8 @@ from purejaxppo import TimeStep, evaluate, make_learner
 from tests.envs import Cue, Everything, Walk
 from tests.helpers import KEY, assert_close, assert_same, probe, small, spy, trained
 
+pytestmark = pytest.mark.slow
+
 MEMORIES = [
     {"rnn": "gru"},
     {"rnn": "lstm", "rnn_layers": 2},

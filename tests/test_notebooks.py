@@ -35,7 +35,7 @@ def test_all_begin_with_the_one_installing_cell_whose_range_of_jax_is_the_packag
     assert f'SpecifierSet("{jax.removeprefix("jax")}")' in INSTALL
 
 
-@pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", SCORES)
 def test_it_runs(name, tmp_path):
     notebook, _ = read(name)

@@ -11,6 +11,8 @@ from purejaxppo import TimeStep, make_learner, make_train
 from tests.envs import Counter
 from tests.helpers import KEY, assert_same, collected, small, trained
 
+pytestmark = pytest.mark.slow
+
 
 class Scripted:
     action_space = Discrete(2)

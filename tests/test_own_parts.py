@@ -10,6 +10,8 @@ from purejaxppo import Agent, evaluate, make_learner, make_train
 from tests.envs import SPACES, Bandit, Cue, Everything, Walk
 from tests.helpers import KEY, assert_close, assert_same, distance, probe, small, trained, value_of
 
+pytestmark = pytest.mark.slow
+
 MATCH = Bandit(lambda sign, action: sign * (2 * action - 1))
 
 

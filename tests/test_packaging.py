@@ -56,10 +56,8 @@ def test_with_uv(python, source, wheel, call):
 
 
 @pytest.mark.install
-@pytest.mark.parametrize(
-    ("python", "source"),
-    [("3.12", "wheel"), pytest.param("3.13", "git", marks=pytest.mark.long)],
-)
+@pytest.mark.long
+@pytest.mark.parametrize(("python", "source"), [("3.12", "wheel"), ("3.13", "git")])
 def test_with_pip_the_notebooks_cell_keeps_an_older_jax(python, source, wheel, call):
     call(f"python{python}", "-m", "venv", "venv")
     call(find_uv_bin(), "pip", "install", "--python", "venv", "jax==0.10.2", "packaging")

@@ -7,6 +7,8 @@ from purejaxppo import make_pbt
 from tests.envs import Bandit, Counter
 from tests.helpers import KEY, assert_close, assert_same, probe, run_of, small
 
+pytestmark = pytest.mark.slow
+
 SEARCH = {"lr": (1e-6, 1e-1, "log"), "gae_lambda": (0.5, 1.0)}
 ENV = Bandit(lambda sign, action: sign * (2 * action - 1))
 

@@ -33,7 +33,7 @@ def test_it_traces(name):
     assert jax.eval_shape(make_train(cfg), KEY).metrics.value_loss.shape == (cfg.num_updates,)
 
 
-@pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "MountainCarContinuous-v0"])
 def test_it_reaches_its_target(name):
     goal = GOALS[name]

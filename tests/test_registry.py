@@ -13,6 +13,8 @@ from purejaxppo import TimeStep, check_env, evaluate, make_env, register_suite
 from purejaxppo.parts.envs import registry
 from tests.helpers import KEY, assert_same, small, trained
 
+pytestmark = pytest.mark.optimised
+
 
 @struct.dataclass
 class Line:

@@ -21,6 +21,8 @@ from purejaxppo.host.rendering.render import render
 from tests.envs import Counter, Everything, Walk
 from tests.helpers import KEY, assert_close, small
 
+pytestmark = pytest.mark.slow
+
 
 class Shown(Counter):
     """Its picture is its step count in red, and its pay in green."""
@@ -292,7 +294,6 @@ def test_a_wrong_picture_is_named_and_leaves_the_old_file(counter, tmp_path, pic
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
-@pytest.mark.slow
 def test_importing_imports_no_suite():
     code = "import sys, purejaxppo.host.rendering.render; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
@@ -300,7 +301,6 @@ def test_importing_imports_no_suite():
     assert not {"gymnax", "brax", "mujoco", "matplotlib"} & set(modules)
 
 
-@pytest.mark.slow
 def test_a_brax_episode_as_a_gif_and_as_a_page(gif):
     policy = untrained(small(env="brax/inverted_pendulum", env_params={"backend": "spring"}))
     recording = render(policy, gif)
@@ -331,7 +331,6 @@ def coloured(picture):
     return np.ptp(np.asarray(picture), axis=-1) > 40
 
 
-@pytest.mark.slow
 def test_every_brax_body_fills_its_picture_and_the_camera_follows_those_that_travel():
     from purejaxppo.parts.envs.suites import brax
 
@@ -352,7 +351,6 @@ def test_every_brax_body_fills_its_picture_and_the_camera_follows_those_that_tra
             assert coloured(bodies.draw(np.add(positions, (0, 0, 9)), quaternions)).sum() > 500
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("geom", "share"),
     [

@@ -20,6 +20,8 @@ from tests.commands import ROOT, assert_same_run, kept, python, table
 from tests.envs import Everything, Walk
 from tests.helpers import KEY, assert_close, assert_same, distance, small
 
+pytestmark = pytest.mark.slow
+
 CFG = small(10, normalize_obs=True, normalize_reward=True, eval_every=2, eval_episodes=4)
 
 
@@ -68,7 +70,6 @@ def test_five_updates_and_five_more_are_ten(runs, half):
     assert kept(half) == [8, 9, 10]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "parts"),
     [

@@ -20,6 +20,8 @@ from tests.commands import ROOT, environment, python, scalars, table
 from tests.envs import Counter, Walk
 from tests.helpers import assert_close, assert_same, run_of, small, trained
 
+pytestmark = pytest.mark.slow
+
 CFG = small(5, normalize_obs=True, normalize_reward=True, eval_every=2, eval_episodes=8)
 
 
@@ -28,6 +30,7 @@ def three(tmp_path_factory):
     return run(CFG, env=Walk(), out=tmp_path_factory.mktemp("three"), seed=7, seeds=3)
 
 
+@pytest.mark.optimised
 def test_one_seed_is_make_train_bit_for_bit():
     cfg = small(12, env="CartPole-v1", normalize_obs=True, eval_every=5, eval_episodes=4)
     result, out = run(cfg), trained(cfg)
@@ -219,7 +222,6 @@ def wandb_records(data):
         at = end
 
 
-@pytest.mark.slow
 def test_a_notebook_gets_a_bar_and_pictures(tmp_path):
     code = "from tests.test_run import *\nfrom purejaxppo import plot\n"
     code += f"plot(run(CFG, env=Walk(), out={str(tmp_path)!r}).folder)"

@@ -19,6 +19,8 @@ from purejaxppo.parts.layers import Conv, Dense
 from tests.envs import Everything
 from tests.helpers import KEY, assert_close, assert_same, small
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("size", [1, 2, 7, 128, 129, 131, 512, 1000, 4097, 100_003])
 def test_a_shuffle_is_a_permutation_at_any_size(size):

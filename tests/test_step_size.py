@@ -10,6 +10,8 @@ from purejaxppo.steps.pace import Pace
 from tests.envs import Walk
 from tests.helpers import KEY, assert_close, assert_same, distance, run_of, small, trained
 
+pytestmark = pytest.mark.slow
+
 
 def steps_taken(state):
     return optax.tree.get(state.rule_state, "count")

@@ -11,7 +11,8 @@ from purejaxppo.parts.envs.registry import names
 from tests.commands import python
 from tests.helpers import KEY, assert_close, assert_same, collected, small
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.optimised
+
 RAW_KEY = jax.random.key_data(KEY)
 SPREAD = "jaxmarl/MPE_simple_spread_v3"
 CRAFTAX = "craftax/Craftax-Classic-Symbolic-v1"

@@ -15,6 +15,8 @@ from tests.commands import SMALL, WALK, cli, started, wait_for
 from tests.envs import Counter, Walk, static
 from tests.helpers import KEY, assert_close, assert_same, small, trained
 
+pytestmark = pytest.mark.slow
+
 CFG = small(2, eval_episodes=8)
 
 
@@ -193,7 +195,7 @@ def test_a_mistake_shows_before_any_compilation(tmp_path, fleets, arguments, cau
     assert (fleets, list(tmp_path.iterdir())) == ([], [])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_finds_the_rate_that_learns_cartpole_under_the_swept_gravity():
     cfg = load_config("CartPole-v1", total_timesteps=40_000)
     grid = {"lr": [1e-6, 1e-3], "env_params.gravity": [5000.0, 9.0]}

@@ -11,6 +11,8 @@ from purejaxppo.settings.config import CONTINUOUS
 from tests.envs import Counter, Everything, Walk
 from tests.helpers import KEY, assert_close, assert_same, distance, run_of, small, trained
 
+pytestmark = pytest.mark.slow
+
 CFG = small(4, env="CartPole-v1", normalize_obs=True, normalize_reward=True)
 
 

@@ -13,6 +13,8 @@ from purejaxppo.maths.trust_region import conjugate_gradients, line_search, natu
 from tests.envs import SPACES, Bandit, Walk
 from tests.helpers import KEY, assert_close, assert_same, distance, run_of, small, trained
 
+pytestmark = pytest.mark.slow
+
 
 def test_conjugate_gradients_solve_and_then_stay_put():
     matrix, b = jnp.array([[4.0, 1.0], [1.0, 3.0]]), jnp.array([1.0, 2.0])
@@ -115,8 +117,8 @@ def test_a_vmapped_run_steps_as_a_single_one():
     vmapped_is_single()
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+@pytest.mark.optimised
 def test_and_so_it_does_on_one_core_where_xla_compiles_other_code():
     code = (
         "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
