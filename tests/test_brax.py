@@ -8,9 +8,7 @@ from purejaxppo import evaluate, make_env, make_learner, make_train
 from purejaxppo.settings.mappings import BRAX_NAMES
 from tests.helpers import KEY, assert_close, assert_same, collected, small, trained
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.filterwarnings("ignore:Brax System")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Brax System")]
 SPRING = {"env": "inverted_pendulum", "env_params": {"backend": "spring"}}
 
 
