@@ -42,11 +42,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", read(page)):
-        headings = re.findall(r"^#+ (.*)", read(page.parent / file if file else page), re.M)
-        assert anchor in [
-            "",
-            *(re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings),
-        ]
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", read(target), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-").lower() for h in headings]
 
 
 def test_the_table_of_settings_is_current():

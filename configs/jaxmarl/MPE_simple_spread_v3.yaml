@@ -1,6 +1,5 @@
 # MAPPO. With critic_obs: [obs, agent] it is IPPO.
 env: jaxmarl/MPE_simple_spread_v3
-total_timesteps: 500_000
 num_envs: 32
 num_steps: 26
 num_minibatches: 4

@@ -1,5 +1,4 @@
 env: jumanji/Snake-v1
-total_timesteps: 500_000
 num_envs: 64
 num_steps: 32
 update_epochs: 2
