@@ -116,6 +116,8 @@ def draw(found: dict[str, Any], path: Path) -> None:
         draw_curves(axes, curves, preset.rpartition("/")[2], "")
         axes.set_xlabel("")
         axes.get_legend().set_visible(len(curves) > 1)
+    for spare in grid.flat[len(presets) :]:
+        spare.remove()
     figure.supxlabel("environment steps")
     figure.supylabel("return of the training episodes")
     figure.savefig(path, dpi=80)
