@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 
+from benchmarks.common import header, row
 from purejaxppo import Config, evaluate, make_train
 
 
@@ -68,13 +69,13 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=8)
     args = parser.parse_args()
 
-    print("| run | steps | median | worst | best | target | seconds |\n" + "| --- " * 7 + "|")
+    header("run", "steps", "median", "worst", "best", "target", "seconds")
     for name in args.runs:
         run = RUNS[name]
         result = scores(run, args.seeds)
         figures = (result.median, min(result.each), max(result.each))
         cells = [name, f"{run.cfg.total_timesteps:,}", *(f"{x:.4g}" for x in figures)]
-        print(f"| {' | '.join(cells)} | {run.target or ''} | {result.seconds:.0f} |", flush=True)
+        row(*cells, run.target or "", f"{result.seconds:.0f}")
 
 
 if __name__ == "__main__":

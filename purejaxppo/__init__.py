@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from purejaxppo.host.exporting.export import export
     from purejaxppo.host.plotting.runs import plot
     from purejaxppo.host.rendering.render import render
-    from purejaxppo.host.running.run import resume, run
+    from purejaxppo.host.running.resume import resume
+    from purejaxppo.host.running.run import run
     from purejaxppo.host.saving.policies import load_policy
     from purejaxppo.host.sweeping.sweep import sweep
     from purejaxppo.parts.envs.registry import make_env, register_suite
@@ -61,7 +62,7 @@ _HOMES = {
     "plot": "host.plotting.runs",
     "register_suite": "parts.envs.registry",
     "render": "host.rendering.render",
-    "resume": "host.running.run",
+    "resume": "host.running.resume",
     "run": "host.running.run",
     "sweep": "host.sweeping.sweep",
 }

@@ -3,7 +3,8 @@ import re
 import pytest
 
 from purejaxppo import Config, load_config
-from purejaxppo.settings.files import LARGEST_FILE, as_yaml
+from purejaxppo.settings.files import as_yaml
+from purejaxppo.settings.spelling import LARGEST_FILE
 
 WANTED = Config(
     env="é",

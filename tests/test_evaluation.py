@@ -52,6 +52,18 @@ def test_actions_are_ready_for_the_environment(pendulum):
     assert repr(pendulum) == "Policy(env='gymnax/Pendulum-v1', parameters=163)"
 
 
+def test_a_batch_of_policies_says_so_and_is_refused_where_one_is_needed(pendulum):
+    batch = jax.tree.map(lambda x: np.stack([x] * 3), pendulum)
+    assert repr(batch) == "Policy(env='gymnax/Pendulum-v1', parameters=163, batch=(3,))"
+    for use in (
+        lambda: evaluate(batch, "Pendulum-v1", KEY),
+        lambda: batch.act(jnp.ones(3)),
+        lambda: make_learner(small(2, env="Pendulum-v1")).init(KEY, init_policy=batch),
+    ):
+        with pytest.raises(ValueError, match=r"batch of policies of shape \(3,\)"):
+            use()
+
+
 def test_a_wrong_observation_or_mask_is_named(pendulum):
     with pytest.raises(ValueError, match=r"shape \(5, 3\).*jax.vmap"):
         pendulum.act(jnp.ones((5, 3)))

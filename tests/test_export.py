@@ -363,11 +363,22 @@ def test_an_unknown_primitive_is_named_and_its_cure_works(tmp_path):
     assert_acts_alike(policy, tmp_path / "p.stablehlo")
 
 
+@pytest.mark.parametrize("name", ["p.onnx", "p.stablehlo"])
+def test_a_forgotten_print_is_named(name, tmp_path):
+    class Printing(nn.Module):
+        def __call__(self, obs):
+            jax.debug.print("{}", obs)
+            return obs
+
+    with pytest.raises(ValueError, match=r"jax\.debug\.print"):
+        export(random_policy(Walk(action_space=BOX), Agent(actor=Printing())), tmp_path / name)
+
+
 def test_mistakes_are_explained(plain, tmp_path):
     path, seeds = tmp_path / "policy.onnx", jax.tree.map(lambda x: np.stack([x] * 3), plain)
     for policy, out, mask, message in [
         (plain.params, path, None, "needs a policy.*not dict"),
-        (seeds, path, None, r"batch of shape \(3,\)"),
+        (seeds, path, None, r"batch of policies of shape \(3,\)"),
         (plain, path, True, "no meaning for a Box"),
         (plain, path, [True, False], "True, False or None"),
         (plain, tmp_path, None, "is a folder"),

@@ -8,7 +8,7 @@ import yaml
 
 from benchmarks.presets import GOALS, env_steps, scored
 from purejaxppo import Config, load_config, make_train
-from purejaxppo.settings.files import presets
+from purejaxppo.settings.presets import presets
 from tests.helpers import KEY
 
 

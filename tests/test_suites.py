@@ -88,6 +88,11 @@ def test_playgrounds_privileged_state_is_for_the_critic_alone():
     assert model.critic_view.names == ("privileged_state", "state")
 
 
+def test_a_task_that_playground_cannot_build_is_named():
+    with pytest.raises(ValueError, match="cannot build ReacherEasy with this MuJoCo"):
+        make_env("playground/ReacherEasy")
+
+
 @pytest.mark.parametrize("name", ["CheetahRun", "WalkerWalk"])
 def test_playgrounds_tasks_trace(name):
     assert traces(f"playground/{name}").reward.shape == (8, 4)

@@ -141,7 +141,7 @@ def test_every_continuous_setting_can_be_traced_and_acts_as_in_config(settings, 
         ({"env_params": {"gravty": 1.0}}, "Did you mean 'gravity'"),
         ({"env_params": {"gravity": [1.0, 2.0]}}, "shape"),
         ({"env_params": {"max_steps_in_episode": 2.5}}, "int32"),
-        ({"init_policy": {}}, "must be a policy"),
+        ({"init_policy": {}}, "needs a policy"),
     ],
 )
 def test_bad_overrides(override, message):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from purejaxppo.settings.config import FIELDS
-from purejaxppo.settings.files import or_none, read_value
 from purejaxppo.settings.rules import FLAG, PARAMS
+from purejaxppo.settings.spelling import or_none, read_value
 
 _LISTS = {name for name, field in FIELDS.items() if "Sequence" in str(field.type)}
 

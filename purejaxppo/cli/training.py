@@ -15,8 +15,10 @@ from purejaxppo.cli.flags import assignment, given_settings, values
 from purejaxppo.cli.own_env import is_own, typed_env
 from purejaxppo.host.saving.folder import as_folder, read_run, refuse_if_taken
 from purejaxppo.settings.config import Config
-from purejaxppo.settings.files import find_preset, is_config_file, load_config, read_value
+from purejaxppo.settings.files import is_config_file, load_config
+from purejaxppo.settings.presets import find_preset
 from purejaxppo.settings.rules import seed_range
+from purejaxppo.settings.spelling import read_value
 
 
 def train(args: argparse.Namespace) -> int:

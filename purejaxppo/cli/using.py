@@ -11,7 +11,7 @@ from purejaxppo.cli.flags import parameters
 from purejaxppo.cli.own_env import is_own, typed_env
 from purejaxppo.host.saving.folder import as_folder, read_run
 from purejaxppo.settings.config import Config
-from purejaxppo.settings.files import presets
+from purejaxppo.settings.presets import presets
 from purejaxppo.settings.rules import COUNT, SEED
 
 

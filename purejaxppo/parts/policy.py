@@ -1,9 +1,11 @@
 """`Policy`: a model with its numbers. It is a pytree, and the loop acts through it too."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from purejaxppo.maths.statistics import Moments
@@ -131,13 +133,42 @@ class Policy(struct.PyTreeNode):
         return self.model.critic.outputs(self.params["critic"], features)[..., 0]
 
     def __repr__(self) -> str:
-        count = sum(jnp.size(x) for x in jax.tree.leaves(self.params))
-        return f"Policy(env={self.origin.name!r}, parameters={count:,})"
+        runs = _runs(self)
+        count = sum(jnp.size(x) for x in jax.tree.leaves(self.params)) // math.prod(runs)
+        batch = f", batch={runs}" if runs else ""
+        return f"Policy(env={self.origin.name!r}, parameters={count:,}{batch})"
+
+
+def check_single(policy: Policy, user: str) -> None:
+    """Refuse what is no policy, or a batch of them as `vmap` returns. `user` is who needs one."""
+    if not isinstance(policy, Policy):
+        raise ValueError(
+            f"{user} needs a policy, such as out.policy or load_policy(folder), "
+            f"not {type(policy).__name__}."
+        )
+    if runs := _runs(policy):
+        raise ValueError(
+            f"{user} needs one policy, but this is a batch of policies of shape {runs}. Take one "
+            "out with jax.tree.map(lambda x: x[0], policy)."
+        )
+
+
+def _runs(policy: Policy) -> tuple[int, ...]:
+    """The leading axes that `vmap` has added."""
+    single = _fresh_params.eval_shape(jax.tree.map(lambda _: None, policy))
+    found, expected = (np.shape(jax.tree.leaves(x)[0]) for x in (policy.params, single))
+    return found[: len(found) - len(expected)]
+
+
+@jax.jit  # so that each model is traced once
+def _fresh_params(policy: Policy) -> PyTree:
+    return policy.model.init(jax.random.key(0), {"init_std": jnp.ones(())})
 
 
 @jax.jit(static_argnames="role")
 def _for_one(policy: Policy, role: str, obs: PyTree, carry: PyTree, mask: Array | None) -> PyTree:
     """One observation as a sequence of one step in a batch of one."""
+    check_single(policy, "Acting or valuing")
     obs, mask, start = add_axis(add_axis((obs, mask, jnp.array(False))))
     if role == "actor":
         return take(policy.dists(obs, add_axis(carry), start, mask), (0, 0))

@@ -12,7 +12,7 @@ from purejaxppo.maths.trees import unfold
 from purejaxppo.parts.envs.parameters import is_traced
 from purejaxppo.parts.envs.registry import as_env, full_name, make_env, name_of
 from purejaxppo.parts.envs.task import Task
-from purejaxppo.parts.policy import Origin, Policy
+from purejaxppo.parts.policy import Origin, Policy, check_single
 from purejaxppo.settings.params import Params
 from purejaxppo.settings.rules import COUNT, FLAG, PARAMS, optional
 from purejaxppo.steps.rollout import decide, initial_carry
@@ -37,6 +37,7 @@ def evaluate(
     episode that reaches `max_steps` is stopped, and flagged in `.cut`. The default is 10,000, or
     the environment's own limit if that is longer.
     """
+    check_single(policy, "evaluate")
     task, params = resolve(policy, env, env_params)
     return play(
         policy,

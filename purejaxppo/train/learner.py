@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from purejaxppo.maths.keys import as_key, streams
-from purejaxppo.maths.statistics import Moments, count
-from purejaxppo.maths.trees import all_finite
+from purejaxppo.maths.statistics import Moments
 from purejaxppo.parts.envs.task import Task
 from purejaxppo.parts.model import Model
 from purejaxppo.parts.observations import updated_moments
@@ -24,7 +23,7 @@ from purejaxppo.steps.pace import anneal
 from purejaxppo.steps.rollout import collect, initial_carry, with_values
 from purejaxppo.steps.rule import Context, UpdateRule
 from purejaxppo.steps.targets import VALUE_DECAY, in_critic_units, make_batch, scale_rewards
-from purejaxppo.train.reporting import as_metrics, completed
+from purejaxppo.train.reporting import as_metrics, completed, has_diverged
 from purejaxppo.train.state import State, checked_overrides, started_from
 from purejaxppo.types import Array, Batch, Metrics, PyTree, Rollout, Scalars
 
@@ -98,9 +97,8 @@ class Learner:
             "reward_moments": reward_moments,
         }
 
-        # A run that has diverged keeps the last that it learned while finite.
-        losses = [x for name, x in figures.items() if name.endswith("_loss") or name == "grad_norm"]
-        diverged = state.diverged | ~all_finite((params, losses)) | (count(rollout.valid) == 0)
+        # Report. A run that has diverged keeps the last that it learned while finite.
+        diverged = state.diverged | has_diverged(params, figures, rollout)
         before = {name: getattr(state, name) for name in learned}
         kept = jax.lax.cond(diverged, lambda: before, lambda: learned)
         state = state.replace(

@@ -117,11 +117,8 @@ def _selected(
     member: _Member, ranges: Mapping[str, Range], replaced: int, key: Array
 ) -> tuple[_Member, Array]:
     """One member after a selection, and whom it copied."""
-    state, own, (choice_key, change_key) = (
-        member.state,
-        jax.lax.axis_index(_MEMBERS),
-        streams(key, 2),
-    )
+    state, own = member.state, jax.lax.axis_index(_MEMBERS)
+    choice_key, change_key = streams(key, 2)
     mean = member.returns / jnp.maximum(member.episodes, 1)
     fitness = jnp.where(state.diverged, -jnp.inf, jnp.where(member.episodes, mean, member.fitness))
     # A member that has yet to end an episode may well be the best, so it is left alone.

@@ -4,10 +4,11 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from purejaxppo.maths.statistics import explained_variance, masked_mean
+from purejaxppo.maths.statistics import count, explained_variance, masked_mean
+from purejaxppo.maths.trees import all_finite
 from purejaxppo.steps.objective import scalars
 from purejaxppo.steps.rule import Context
-from purejaxppo.types import Array, Batch, Metrics, PyTree, Report, Scalars, fields_of
+from purejaxppo.types import Array, Batch, Metrics, PyTree, Report, Rollout, Scalars, fields_of
 
 _MEASURED = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
 
@@ -18,6 +19,11 @@ def completed(figures: Scalars, params: PyTree, batch: Batch, context: Context) 
     if not set(_MEASURED) <= set(figures):
         figures = context.loss(params, batch, context.key)[1] | figures
     return scalars("update_rule", figures)
+
+
+def has_diverged(params: PyTree, figures: Scalars, rollout: Rollout) -> Array:
+    losses = [x for name, x in figures.items() if name.endswith("_loss") or name == "grad_norm"]
+    return ~all_finite((params, losses)) | (count(rollout.valid) == 0)
 
 
 def as_metrics(report: Report, batch: Batch, figures: Scalars, diverged: Array) -> Metrics:

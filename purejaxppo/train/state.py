@@ -10,7 +10,7 @@ from flax import struct
 from purejaxppo.maths.bundle import Bundle
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.parts.model import Model
-from purejaxppo.parts.policy import Carry, Policy
+from purejaxppo.parts.policy import Carry, Policy, check_single
 from purejaxppo.settings.config import CONTINUOUS, FIELDS, Config, check_names
 from purejaxppo.types import Array, PyTree, Scalars, fields_of
 
@@ -62,8 +62,7 @@ def checked_overrides(
 
 def started_from(policy: Policy, model: Model, state: State) -> State:
     """`state` with a trained policy's weights and statistics."""
-    if not isinstance(policy, Policy):
-        raise ValueError(f"init_policy must be a policy, such as out.policy, not {type(policy)}.")
+    check_single(policy, "init_policy")
     for name, part in fields_of(model, Model).items():
         # A user's module may hold functions, which cannot be compared. Its shapes still are.
         if not getattr(part, "per_sample", False) and part != (

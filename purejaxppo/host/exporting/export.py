@@ -3,12 +3,11 @@
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 
 from purejaxppo.host.exporting.program import Program
 from purejaxppo.host.files import PathLike, replacing
 from purejaxppo.parts.actions import Choices
-from purejaxppo.parts.policy import Policy
+from purejaxppo.parts.policy import Policy, check_single
 from purejaxppo.settings.extras import require
 
 
@@ -18,7 +17,7 @@ def export(policy: Policy, out: PathLike, *, action_mask: bool | None = None) ->
     The format is ONNX if `out` ends in `.onnx`, else serialised StableHLO. `action_mask` says
     whether the file takes masks; by default it does if the training environment gave them.
     """
-    _check_policy(policy)
+    check_single(policy, "export")
     if not isinstance(action_mask, bool | None):
         raise ValueError(
             f"action_mask must be True, False or None, not {action_mask!r}. It says whether the "
@@ -49,20 +48,3 @@ def _onnx(program: Program) -> bytes:
 def _stablehlo(program: Program) -> bytes:
     exporter = jax.export.export(jax.jit(program.act), platforms=("cpu", "cuda", "tpu"))
     return bytes(exporter(*program.arguments).serialize())
-
-
-def _check_policy(policy: Policy) -> None:
-    if not isinstance(policy, Policy):
-        raise ValueError(
-            "export needs a policy, such as out.policy or load_policy(folder), "
-            f"not {type(policy).__name__}."
-        )
-    single = jax.eval_shape(
-        lambda: policy.model.init(jax.random.key(0), {"init_std": jnp.ones(())})
-    )
-    found, expected = (jax.tree.leaves(params)[0] for params in (policy.params, single))
-    if runs := found.shape[: found.ndim - expected.ndim]:
-        raise ValueError(
-            f"export needs one policy, but this is a batch of shape {runs}. "
-            "Take one out with jax.tree.map(lambda x: x[0], policy)."
-        )

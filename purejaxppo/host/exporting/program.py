@@ -24,6 +24,11 @@ class Program(NamedTuple):
             return jax.ShapeDtypeStruct((batch, *shape), dtype)
 
         view = policy.model.actor_view
+        if jax.make_jaxpr(lambda: policy.act(view.example()))().effects:
+            raise ValueError(
+                "The actor calls back into Python, as jax.debug.print does, and no file can hold "
+                "that. Take the call out of the module."
+            )
         obs = jax.tree.map(lambda x: rows(x.shape, x.dtype), jax.eval_shape(view.example))
         masks = [rows((policy.model.actions.num_outputs,), jnp.bool_)] if masked else []
         # As leaves, since a reader could not rebuild a user's own class of carry.

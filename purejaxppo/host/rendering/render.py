@@ -8,15 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
 from purejaxppo.host.files import PathLike, replacing
 from purejaxppo.host.rendering.episode import moments
 from purejaxppo.host.rendering.gif import write_gif
 from purejaxppo.host.rendering.painters import painter_for, physics_of
 from purejaxppo.parts.envs.registry import full_name
-from purejaxppo.parts.policy import Policy
+from purejaxppo.parts.policy import Policy, check_single
 from purejaxppo.settings.rules import COUNT, FLAG, Rule, optional
 from purejaxppo.steps.evaluation import resolve
 
@@ -71,7 +68,7 @@ def render(
         raise ValueError(f"Cannot record to {str(out)!r}: end it in .gif, or for brax in .html.")
     if path is not None and path.is_dir():
         raise ValueError(f"Cannot record to {str(out)!r}, which is a folder: name a file.")
-    _check_single(policy)
+    check_single(policy, "render")
     seed, deterministic = _SEED.apply("seed", seed), FLAG.apply("deterministic", deterministic)
     max_steps = optional(COUNT).apply("max_steps", max_steps) or DEFAULT_MAX_STEPS
 
@@ -95,17 +92,6 @@ def render(
 
         last = write_page(path, episode, physics)
     return Recording(path, last.episode_return, last.step, last.cut, memory.getvalue())
-
-
-def _check_single(policy: Policy) -> None:
-    if not isinstance(policy, Policy):
-        raise ValueError(f"render needs a policy, such as out.policy, not {type(policy).__name__}.")
-    one = jax.eval_shape(lambda: policy.model.init(jax.random.key(0), {"init_std": jnp.ones(())}))
-    if jax.tree.leaves(policy.params)[0].ndim > jax.tree.leaves(one)[0].ndim:
-        raise ValueError(
-            "This is a batch of policies, and render plays one. Take one out with "
-            "jax.tree.map(lambda x: x[0], policy)."
-        )
 
 
 def _training_env(policy: Policy) -> str:

@@ -96,10 +96,8 @@ def conform(name: str, value: Any, present: Any) -> Any:
     if narrows and (traced or (array % 1).any()):
         given = f"a traced {array.dtype}" if traced else repr(value)
         raise ValueError(f"The environment parameter {name!r} is of type {dtype}, not {given}.")
-    if isinstance(present, numbers.Real) and not traced:
-        return np.asarray(
-            array, type(present)
-        ).item()  # still a Python number, which the environment may rely on
+    if isinstance(present, numbers.Real) and not traced:  # the environment may rely on its type
+        return np.asarray(array, type(present)).item()
     return jnp.asarray(array, dtype)
 
 

@@ -1,0 +1,124 @@
+"""`resume`: bring back a run's state from its folder, and hand it to the loop."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from purejaxppo.host import hosts
+from purejaxppo.host.cache import compilation_cache_on
+from purejaxppo.host.files import PathLike
+from purejaxppo.host.progress import Progress
+from purejaxppo.host.running.loop import Callback, Loop
+from purejaxppo.host.running.preparing import (
+    announced_fleet,
+    checked_callbacks,
+    compile_within_memory,
+)
+from purejaxppo.host.running.recorder import Recorder
+from purejaxppo.host.running.restoring import check_settings, reconciled
+from purejaxppo.host.running.result import Result
+from purejaxppo.host.saving import checkpoints
+from purejaxppo.host.saving.arrays import under
+from purejaxppo.host.saving.folder import (
+    INIT_POLICY,
+    Manifest,
+    as_folder,
+    locked,
+    read_run,
+    versions,
+    write_run,
+)
+from purejaxppo.host.saving.policies import read_policy
+from purejaxppo.settings.config import Config
+from purejaxppo.settings.rules import COUNT, optional
+from purejaxppo.train.build import Parts, given_parts
+
+
+def resume(
+    folder: PathLike,
+    *,
+    total_timesteps: int | None = None,
+    num_devices: int | None = None,
+    callbacks: Sequence[Callback] = (),
+    checkpoint_every: int | None = None,
+    progress: bool = True,
+    keep_metrics: bool = True,
+    **parts: Unpack[Parts],
+) -> Result:
+    """Go on from a run's last checkpoint, with the same own parts that it was started with.
+
+    With a new `total_timesteps`, the learning rate anneals over that.
+    """
+    folder, callbacks = as_folder(folder), checked_callbacks(callbacks)
+    shown = Progress(progress and hosts.leads())
+    before, manifest = read_run(folder)
+    _check_parts(folder, manifest.own_parts, given_parts(parts))
+    changes = {"total_timesteps": total_timesteps, "num_devices": num_devices}
+    cfg = before.replace(**{name: x for name, x in changes.items() if x is not None})
+    cfg = hosts.over_all_hosts(cfg)
+    if every := optional(COUNT).apply("checkpoint_every", checkpoint_every):
+        manifest = dataclasses.replace(manifest, checkpoint_every=every)
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(compilation_cache_on())
+        if last := _last_checkpoint(stack, folder):
+            check_settings(folder, cfg, last)
+        done = last.update if last else 0
+        fleet = announced_fleet(cfg, manifest.seed_numbers, parts, shown)
+        shown.say(_resuming(before, cfg, manifest, done))
+        init_policy = None
+        if not last and (folder / INIT_POLICY).exists():
+            init_policy = read_policy(folder / INIT_POLICY, None, parts.get("agent"))[0]
+        state = fleet.init(manifest.seed_numbers, init_policy=init_policy)
+        if last:
+            state = fleet.restored(reconciled(fleet.saved(state), under("state", last.arrays)))
+        with hosts.together():
+            if done < cfg.num_updates:
+                compile_within_memory(fleet)
+            recorder = None
+            if hosts.leads():
+                write_run(folder, cfg, manifest)
+                recorder = Recorder(stack, folder, fleet, manifest, last)
+        loop = Loop(fleet, state, done, manifest, folder, recorder, shown, callbacks, keep_metrics)
+        return loop.run()
+
+
+def _last_checkpoint(stack: contextlib.ExitStack, folder: Path) -> checkpoints.Checkpoint | None:
+    """The leader takes the lock and sets damaged ones aside. Only then do the others read."""
+    with hosts.together():
+        if hosts.leads():
+            stack.enter_context(locked(folder))
+            last = checkpoints.latest(folder)
+    with hosts.together():
+        if not hosts.leads():
+            last = checkpoints.latest(folder)
+    done = last.update if last else 0
+    if sum(hosts.highest(done, -done)):
+        raise ValueError(f"The processes see different checkpoints: all must share {folder}.")
+    return last
+
+
+def _check_parts(folder: Path, used: list[str], given: list[str]) -> None:
+    if missing := [name for name in used if name not in given]:
+        cure = f"resume({str(folder)!r}, {', '.join(f'{name}=...' for name in used)}) from Python"
+        if used == ["env"]:
+            cure = f"--env package.module:Name, or {cure}"
+        raise ValueError(
+            f"{folder} was trained with its own {', '.join(missing)}. Code is never loaded from "
+            f"a run, so give it again: {cure}."
+        )
+    if extra := [name for name in given if name not in used]:
+        raise ValueError(f"{folder} was trained without its own {extra[0]}: resume it without.")
+
+
+def _resuming(before: Config, cfg: Config, manifest: Manifest, done: int) -> str:
+    text = f"Resuming at {done * cfg.steps_per_update:,} of {cfg.total_timesteps:,} steps."
+    if cfg.total_timesteps != before.total_timesteps:
+        text += f" The total was {before.total_timesteps:,}."
+        if cfg.anneal_lr and cfg.adaptive_kl is None:
+            text += " The learning rate now anneals over the new one."
+    if newer := [k for k, v in versions().items() if manifest.versions.get(k, v) != v]:
+        text += f" It began with another {', '.join(newer)}, so rounding may differ."
+    return text

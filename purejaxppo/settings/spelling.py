@@ -1,0 +1,61 @@
+"""How values are spelled, in files and on the command line: YAML, as people type it."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+LARGEST_FILE = 2**20  # bytes, and also values, once YAML's aliases are spelled out
+
+
+def read_value(text: str) -> Any:
+    """One value, spelled as in a YAML file."""
+    try:
+        return or_none(yaml.load(text, Loader))
+    except (yaml.YAMLError, RecursionError):
+        raise ValueError(f"{text!r} is not a number, a name, a [list] or a {{dict}}.") from None
+
+
+def or_none(value: Any) -> Any:
+    """TOML has no null, and people who write Python type None in YAML."""
+    return None if value in ("None", "none", "null") else value
+
+
+def without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    result = {}
+    for name, value in pairs:
+        if name in result:
+            raise ValueError(f"{name} is set twice.")
+        result[name] = value
+    return result
+
+
+class Loader(yaml.SafeLoader):
+    """Refuses a repeated key, and reads 1e-3 as a number, which YAML 1.1 takes for text."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        without_repeats((str(key.value), None) for key, _ in node.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        if _size(node, {}) > LARGEST_FILE:
+            raise ValueError(f"its aliases spell out over {LARGEST_FILE:,} values, the limit.")
+        return super().construct_document(node)
+
+
+class Dumper(yaml.SafeDumper):
+    """Quotes the text that `Loader` would read as a number."""
+
+
+def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
+    if node not in known:
+        inner = [] if isinstance(node, yaml.ScalarNode) else node.value
+        inner = itertools.chain(*inner) if isinstance(node, yaml.MappingNode) else inner
+        known[node] = 1 + sum(_size(child, known) for child in inner)
+    return known[node]
+
+
+_EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
+yaml.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, "-+.0123456789", Loader, Dumper)
