@@ -31,6 +31,10 @@ def _classic(name: str, target: float, within: int, published: str) -> Goal:
     return Goal(name, 10, True, target, within, f"{published} ({ZOO})")
 
 
+def _long(name: str, target: float, within: int, published: str) -> Goal:
+    return Goal(name, target=target, within=within, published=published)
+
+
 SPREAD = "jaxmarl/MPE_simple_spread_v3"
 _GOALS = [
     _classic("CartPole-v1", 495, 30_000, "500 at 100k"),
@@ -38,6 +42,11 @@ _GOALS = [
     _classic("Acrobot-v1", -77, 500_000, "−73.5 at 1M"),
     _classic("MountainCar-v0", -105, 500_000, "−110.4 at 1M"),
     _classic("MountainCarContinuous-v0", 89, 40_000, "88.3 at 20k"),
+    _long("Breakout-MinAtar", 45, 5_000_000, "about 40 at 10M (PureJaxRL's plots)"),
+    _long("SpaceInvaders-MinAtar", 170, 5_000_000, "about 168 at 10M (PureJaxRL's plots)"),
+    _long("Asterix-MinAtar", 20, 5_000_000, "15 at 10M (gymnax's baselines)"),
+    _long("Freeway-MinAtar", 58, 5_000_000, "58 at 10M (gymnax's baselines)"),
+    _long("hopper", 1500, 10_000_000, "about 1,450 at 50M (PureJaxRL's plots)"),
     Goal("inverted_pendulum"),
     Goal("playground/CartpoleBalance"),
     Goal("jumanji/Snake-v1"),

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from purejaxppo.host.running.resume import resume
     from purejaxppo.host.running.run import run
     from purejaxppo.host.saving.policies import load_policy
+    from purejaxppo.host.sweeping.loading import load_sweep
     from purejaxppo.host.sweeping.sweep import sweep
     from purejaxppo.parts.envs.registry import make_env, register_suite
     from purejaxppo.parts.model import Agent
@@ -33,6 +34,7 @@ __all__ = [
     "export",
     "load_config",
     "load_policy",
+    "load_sweep",
     "make_env",
     "make_learner",
     "make_pbt",
@@ -55,6 +57,7 @@ _HOMES = {
     "export": "host.exporting.export",
     "load_config": "settings.files",
     "load_policy": "host.saving.policies",
+    "load_sweep": "host.sweeping.loading",
     "make_env": "parts.envs.registry",
     "make_learner": "train.build",
     "make_pbt": "train.population",

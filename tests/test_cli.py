@@ -123,6 +123,7 @@ def test_values_as_people_type_them(typed, settings):
         ("train CartPole-v1 --num-minibatches 7", "must divide"),
         ("train CartPole-v1 --total-timesteps 10", "each of num_envs * num_steps"),
         ("train CartPole-v1 --env-params gravity", "name=value"),
+        ("train hopper --backend spring", "--env-params NAME=X"),
         ("train CartPole-v1 --seeds many", "seeds='many'"),
         ("train missing.yaml", "No such file or directory: 'missing.yaml'"),
         ("train no.such:Env", "No module named 'no'"),

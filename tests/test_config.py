@@ -3,12 +3,13 @@ import pickle
 import subprocess
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import purejaxppo
-from purejaxppo import Config
+from purejaxppo import Config, load_config
 from purejaxppo.settings.mappings import as_config
 
 PUREJAXRL = {
@@ -63,7 +64,7 @@ def test_the_number_of_updates_rounds_down():
     [
         ("lr", -1e-3, "at least 0"),
         ("lr", float("nan"), "finite"),
-        ("lr", "1e-3", "number"),
+        ("lr", "1e-3", "number.* This is text"),
         ("gamma", 1.01, "from 0 to 1"),
         ("num_envs", 0, "at least 1"),
         ("num_envs", 2.5, "whole"),
@@ -120,6 +121,30 @@ def test_a_purejaxrl_dict_takes_that_scripts_choices():
         obs_clip=None,
         init_std=1.0,
     )
+
+
+def test_a_purejaxrl_dicts_choices_follow_what_overrides_it():
+    assert load_config(PUREJAXRL, clip_eps=0.1) == as_config(PUREJAXRL | {"CLIP_EPS": 0.1})
+    assert load_config(PUREJAXRL, clip_eps=0.1, value_clip=None).value_clip is None
+    assert load_config(PUREJAXRL, env="hopper").hidden == (256, 256)
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"), [("learning_rate", "'lr'"), ("GRU_HIDDEN_DIM", "rnn_size"), ("SEED", "key")]
+)
+def test_another_librarys_name_gets_ours(name, hint):
+    with pytest.raises(ValueError, match=f"{name}.*{hint}"):
+        as_config(PUREJAXRL | {name: 1})
+
+
+def test_a_traced_setting_is_sent_to_train():
+    with pytest.raises(ValueError, match=r"gamma is traced.*train\(key"):
+        jax.eval_shape(lambda gamma: Config(gamma=gamma), 0.9)
+
+
+def test_a_folder_is_no_config_file(tmp_path):
+    with pytest.raises(ValueError, match=r"is a folder.*config\.yaml"):
+        load_config(tmp_path)
 
 
 def test_a_purejaxrl_dict_for_brax():

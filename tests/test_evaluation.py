@@ -69,6 +69,8 @@ def test_a_wrong_observation_or_mask_is_named(pendulum):
         pendulum.act(jnp.ones((5, 3)))
     with pytest.raises(ValueError, match="action_mask"):
         pendulum.act(jnp.ones(3), action_mask=[1])
+    with pytest.raises(ValueError, match="never negative"):
+        untrained(small(), env=Counter()).act(jnp.ones(1), action_mask=[0, -1e9])
 
 
 def test_the_training_environments_name_takes_the_training_parameters(pendulum):

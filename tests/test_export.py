@@ -374,6 +374,19 @@ def test_a_forgotten_print_is_named(name, tmp_path):
         export(random_policy(Walk(action_space=BOX), Agent(actor=Printing())), tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    ("space", "mask", "legal"),
+    [(Discrete(3), [0, 0, 1], 2), (MultiDiscrete([2, 3]), [0, 1, 0, 0, 1], [1, 2])],
+)
+def test_a_nan_in_the_observation_leads_to_no_masked_action(space, mask, legal, tmp_path):
+    policy, mask = random_policy(Walk(action_space=space)), np.array([mask], bool)
+    obs = np.full((1, *policy.model.actor_view.example().shape), np.nan, np.float32)
+    session = onnxruntime.InferenceSession(export(policy, tmp_path / "p.onnx", action_mask=True))
+    assert session.run(None, {"obs": obs, "action_mask": mask})[0].tolist() == [legal]
+    for key in (None, KEY):
+        assert policy.act(obs[0], key=key, action_mask=mask[0])[0].tolist() == legal
+
+
 def test_mistakes_are_explained(plain, tmp_path):
     path, seeds = tmp_path / "policy.onnx", jax.tree.map(lambda x: np.stack([x] * 3), plain)
     for policy, out, mask, message in [

@@ -8,7 +8,17 @@ import pytest
 
 from purejaxppo import Agent, evaluate, make_learner, make_train
 from tests.envs import SPACES, Bandit, Cue, Everything, Walk
-from tests.helpers import KEY, assert_close, assert_same, distance, probe, small, trained, value_of
+from tests.helpers import (
+    KEY,
+    assert_close,
+    assert_same,
+    distance,
+    probe,
+    run_of,
+    small,
+    trained,
+    value_of,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +55,19 @@ def test_own_networks_learn_under_vmap_with_seeds_of_their_own():
     assert (outs.metrics.episode_return[:, -1] > 0.9).all()
     actor, critic = (outs.policy.params[role]["torso"]["Dense_1"] for role in ("actor", "critic"))
     assert distance(actor["kernel"][0], actor["kernel"][1]) > 0.2 < distance(actor, critic)
+
+
+def test_extra_coef_weighs_an_own_loss_and_can_be_traced():
+    def times(factor):
+        return lambda params, minibatch, outputs, key: (factor * outputs.value.mean(), {})
+
+    train = make_train(small(extra_coef=1), env=Walk(), extra_loss=times(1))
+    outs = jax.jit(jax.vmap(lambda x: train(KEY, extra_coef=x)))(jnp.array([0.0, -30.0]))
+    without, weighed = (run_of(outs.policy.params, row) for row in (0, 1))
+    assert_close(weighed, trained(small(), env=Walk(), extra_loss=times(-30)).policy.params)
+    assert distance(without, weighed) > 1e-3
+    with pytest.raises(ValueError, match="extra_loss, which is not given"):
+        make_train(small(extra_coef=1), env=Walk())
 
 
 def test_an_own_recurrent_actor_beside_the_default_critic():

@@ -54,3 +54,8 @@ def test_runs_are_compared_in_a_panel_for_each_environment_under_their_own_names
 def test_mistakes(tmp_path, rows, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         plot(written(tmp_path, rows), **arguments)
+
+
+def test_folders_in_a_list_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="the path of one folder"):
+        plot([tmp_path, tmp_path])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from flax import struct
 
-from purejaxppo import TimeStep, check_env, evaluate, make_env, register_suite
+from purejaxppo import Config, TimeStep, check_env, evaluate, make_env, make_learner, register_suite
 from purejaxppo.parts.envs import registry
 from tests.helpers import KEY, assert_same, small, trained
 
@@ -108,6 +108,7 @@ class Bounded(Line):
         (showing(lambda now: {"obs": 1 / (now.obs - 1)}), "infinite, first after 1 steps"),
         (showing(lambda now: {"obs": now.obs + np.random.default_rng().random()}), "same keys"),
         (showing(lambda now: {"action_mask": jnp.full(2, now.obs[0] < 2)}), "no legal action"),
+        (showing(lambda now: {"action_mask": jnp.array([0, -1e9])}), "not added to the logits"),
         (showing(lambda now: {"reward": now.obs}), "TimeStep.reward"),
     ],
 )
@@ -123,12 +124,22 @@ def test_check_env_names_a_fault(env, fault):
         (lambda now: {"terminated": now.truncated}, "terminated after 6 steps"),
         (lambda now: {"reward": 0}, "Every reward was 0"),
         (lambda now: {"obs": jnp.zeros(1)}, "never changed"),
+        (lambda now: {"obs": {"x": now.obs, "action_mask": jnp.ones(2)}}, "masks nothing"),
     ],
 )
 def test_check_env_warns_of_a_doubt(change, doubt):
     with pytest.warns(UserWarning, match=doubt) as caught:
         check_env(showing(change), num_steps=10)
     assert len(caught) == 1
+
+
+def test_a_misspelt_privileged_key_is_refused_and_a_lone_one_needs_no_tuple():
+    env = showing(lambda now: {"obs": {"goal": now.obs, "x": now.obs}})
+    env.privileged_obs = ("gaol",)
+    with pytest.raises(ValueError, match=r"privileged_obs.*Did you mean 'goal'"):
+        make_learner(Config(), env=env)
+    env.privileged_obs = "goal"
+    assert make_learner(Config(), env=env).model.actor_view.names == ("x",)
 
 
 def test_check_env_notices_actions_that_do_nothing():

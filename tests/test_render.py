@@ -156,6 +156,13 @@ def test_memory_masks_agents_and_repeats_play_as_in_evaluate():
     assert_close(recording.episode_return, result.returns[0])
 
 
+def test_a_still_shows_five_evenly_spaced_steps(counter, tmp_path):
+    recording = render(counter, tmp_path / "still.png", env=Shown(length=8))
+    frames = np.hsplit(np.asarray(Image.open(recording.path)), 5)
+    assert [frame[..., 0].max() for frame in frames] == [0, 2, 4, 6, 8]
+    assert "data:image/png" in recording._repr_html_()
+
+
 def test_a_recording_shows_itself_in_a_notebook(counter, gif):
     kept, written = render(counter, env=Shown()), render(counter, str(gif), env=Shown())
     assert kept.path is None

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 
 import jax.numpy as jnp
@@ -8,10 +9,10 @@ import pytest
 from flax import struct
 from scipy import stats
 
-from purejaxppo import evaluate, load_config, load_policy, sweep
+from purejaxppo import evaluate, load_config, load_policy, load_sweep, plot, resume, sweep
 from purejaxppo.host.sweeping import sweep as sweeping
 from purejaxppo.host.sweeping.plan import make_settings
-from tests.commands import SMALL, WALK, cli, started, wait_for
+from tests.commands import ROOT, SMALL, WALK, cli, started, wait_for
 from tests.envs import Counter, Walk, static
 from tests.helpers import KEY, assert_close, assert_same, small, trained
 
@@ -113,6 +114,51 @@ def test_the_best_is_its_median_seed_and_is_scored_on_fresh_episodes(walked, tmp
     assert {"runs.csv", "curves.png", "sensitivity.png"} <= {path.name for path in folder.iterdir()}
 
 
+def test_a_finished_sweep_opens_from_its_folder_and_only_the_best_needs_its_code(walked):
+    result, folder = walked
+    opened = load_sweep(folder)
+    assert opened.summary().equals(result.summary())
+    assert opened.curves().equals(result.curves())
+    with pytest.raises(ValueError, match=r"load_sweep\(.*env=\.\.\.\)"):
+        _ = opened.best
+    best = load_sweep(folder, env=Walk()).best
+    assert (best.config, best.score) == (result.best.config, result.best.score)
+    with pytest.raises(ValueError, match="not a sweep"):
+        load_sweep(folder / "best")
+
+
+def test_a_released_sweep_opens_whole_and_an_unfinished_one_says_so(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "saved_sweeps" / "format-1", tmp_path / "sweep")
+    opened, wanted = load_sweep(folder), pd.read_csv(folder / "summary.csv")
+    assert_close(opened.summary().iqm.to_numpy(), wanted.iqm.to_numpy())
+    assert opened.best.config.hidden == (4,)
+    assert_same(opened.best.policy, load_policy(folder / "best"))
+    next(folder.glob("batches/0*")).unlink()
+    with pytest.raises(ValueError, match="2 of its 4 runs"):
+        load_sweep(folder)
+
+
+def test_the_best_policy_is_never_trained_over(walked):
+    best = walked[1] / "best"
+    with pytest.raises(ValueError, match=r"no checkpoint.*--init-policy"):
+        resume(best, env=Walk())
+    with pytest.raises(ValueError, match=r"see .*curves\.png"):
+        plot(best)
+
+
+def test_chosen_points_are_compared_and_drawn():
+    cfg = CFG.replace(env_params={"pay": 1})
+    points = [{}, {"env_params.pay": 3, "lr": 0.5}, {"lr": 0}]
+    result = sweep(cfg, env=Counter(), seeds=2, points=points)
+    assert result.summary().lr.tolist() == [cfg.lr, 0.5, 0]
+    assert (result.best.setting, result.best.changes) == (1, points[1])
+    curves = result.curves().query("setting == 1 and seed == 1")
+    assert (curves.step.tolist(), curves["return"].tolist()) == ([32, 64], [12, 12])
+    assert [line.get_ydata()[0] for line in result.plot(settings=[2, 1]).axes[0].lines] == [4, 12]
+    with pytest.raises(ValueError, match="from 0 to 2"):
+        result.plot(settings=[3])
+
+
 def test_the_same_sweep_again_trains_nothing_and_another_is_refused(walked, fleets):
     result, folder = walked
     grid = {"lr": [0, 0.03], "env_params.faults": [0, 2]}
@@ -120,6 +166,8 @@ def test_the_same_sweep_again_trains_nothing_and_another_is_refused(walked, flee
     assert (fleets, again.runs().equals(result.runs())) == ([], True)
     with pytest.raises(ValueError, match="differs in its seeds"):
         sweep(CFG, env=Walk(), seeds=4, seed=5, grid=grid, out=folder)
+    with pytest.raises(ValueError, match="eval_episodes is 8 there, and 9 here"):
+        sweep(CFG.replace(eval_episodes=9), env=Walk(), seeds=3, seed=5, grid=grid, out=folder)
 
     next(folder.glob("batches/0*")).write_bytes(b"damaged")
     with pytest.warns(UserWarning, match="made again"):
@@ -141,6 +189,7 @@ def test_several_environments_are_scaled_alike_and_text_stays_text(tmp_path):
     assert_close(result.overall().iqm.to_numpy(), [(0 + 8 / 9) / 2, (1 / 4 + 1) / 2, (1 + 0) / 2])
     assert result.best.config.env_params["pay"] == 2
     assert result.best_in("Labelled").config.env_params["pay"] == 5
+    assert load_sweep(tmp_path, envs=[Labelled(), Dear()]).best.config == result.best.config
     assert set(pd.read_csv(tmp_path / "runs.csv")["env_params.label"]) == {"'=1+1"}
 
 
@@ -185,6 +234,9 @@ def test_random_samples_follow_their_ranges():
         ({"grid": {"hidden": [(8,), (10**6, 10**6)]}}, "GiB is free"),
         ({"random": {"lr": (0, 1, "log")}, "samples": 2}, "0 < low < high"),
         ({"random": {"lr": (0, 1)}}, "go together"),
+        ({"points": {"lr": 0.1}}, "must be a list"),
+        ({"points": [{"lr": 0.1}], "grid": {"lr": [0.2]}}, "keep one of them"),
+        ({"points": [{}, {"env_params.drift": 1}]}, "in each of points"),
         ({"seeds": 10**6 + 1}, "the limit is 1,000,000"),
         ({"envs": ["CartPole-v1"]}, "same job"),
     ],

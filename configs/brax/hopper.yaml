@@ -1,4 +1,3 @@
-# Unmeasured: tried on one seed only.
 env: hopper
 env_params:
   backend: positional

@@ -1,4 +1,4 @@
 env: Acrobot-v1
 gae_lambda: 0.9
 ent_coef: 0.01
-lr: 0.002
+lr: 0.006

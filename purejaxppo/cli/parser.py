@@ -24,7 +24,9 @@ class _Parser(argparse.ArgumentParser):
     def refuse(self, word: str) -> NoReturn:
         flags = [flag for action in self._actions for flag in action.option_strings]
         if word.startswith("-"):
-            self.error(str(unknown_name("flag", word.partition("=")[0], flags)))
+            hint = " An environment's parameter goes by --env-params NAME=X."
+            error = unknown_name("flag", word.partition("=")[0], flags)
+            self.error(f"{error}{hint if '--env-params' in flags else ''}")
         self.error(f"{word!r} is one argument too many")
 
 
@@ -131,7 +133,7 @@ def _plot(parser: _Parser) -> None:
 
 def _render(parser: _Parser) -> None:
     _playing(parser)
-    text = "A .gif, or for brax also an .html page. Default: episode.gif in DIR."
+    text = "A .gif, a .png, or for brax also an .html page. Default: episode.gif in DIR."
     parser.add_argument("--out", metavar="FILE", help=text)
 
 

@@ -95,6 +95,8 @@ def sweep(args: argparse.Namespace) -> int:
     score = result.best.score
     interval = f" ({score.low:,.5g} to {score.high:,.5g})" if args.seeds > 1 else ""
     print(f"\nOn fresh episodes of {result.envs[0]}, the best scores {score.value:,.5g}{interval}.")
+    if 1 < args.seeds < 10:
+        print("With under ten seeds, these intervals are too narrow.")
     print(f"Its config and its median seed's policy are in {Path(out, 'best')}.")
     return 0
 

@@ -42,6 +42,10 @@ def zeros_like(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), tree)
 
 
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def size_of(tree: PyTree) -> int:
     """In bytes."""
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree))

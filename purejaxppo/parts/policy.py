@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 
 from purejaxppo.maths.statistics import Moments
-from purejaxppo.maths.trees import add_axis, take
+from purejaxppo.maths.trees import add_axis, is_traced, take
 from purejaxppo.parts.actions import Choices
 from purejaxppo.parts.model import Model
 from purejaxppo.settings.params import Params
@@ -57,6 +57,11 @@ class Policy(struct.PyTreeNode):
     ) -> tuple[Array, Carry]:
         """An action that is ready for the environment: sampled with a key, else the mode."""
         dist, carry = self._one("actor", obs, carry, action_mask)
+        if action_mask is not None and isinstance(actions := self.model.actions, Choices):
+            # Not even a NaN from a sensor may lead to an illegal action.
+            legal = jnp.asarray(action_mask) > 0
+            even = actions.distribution(jnp.zeros(legal.shape, jnp.float32), legal)
+            dist = jax.tree.map(lambda x, y: jnp.where(jnp.isnan(x), y, x), dist, even)
         return self.for_env(dist, dist.mode() if key is None else dist.sample(key)), carry
 
     def value(self, obs: Any, *, carry: Carry | None = None) -> tuple[Array, Carry]:
@@ -73,7 +78,9 @@ class Policy(struct.PyTreeNode):
     def _one(self, role: str, obs: Any, carry: Carry | None, mask: Any) -> tuple[Any, Carry]:
         obs = self.model.body(role)[2].checked(obs)
         if mask is not None:
-            mask, actions = jnp.asarray(mask) != 0, self.model.actions
+            if not is_traced(mask) and np.any(np.asarray(mask) < 0):
+                raise ValueError("action_mask must be 1 where legal and else 0, never negative.")
+            mask, actions = jnp.asarray(mask) > 0, self.model.actions
             if not isinstance(actions, Choices):
                 raise ValueError("action_mask has no meaning for a Box of actions.")
             if mask.shape != (actions.num_outputs,):

@@ -1,7 +1,7 @@
 """`Config`: every setting of a run, with its default, its rule and its meaning."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from purejaxppo.settings.params import Params
@@ -24,6 +24,13 @@ from purejaxppo.settings.rules import (
 
 ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "silu", "swish", "leaky_relu")
 _INDEX_LIMIT = 2**31 - 1  # updates and samples are counted in int32
+# Other libraries' names, for which the nearest spelling would mislead.
+_HINTS = {
+    "learning_rate": "Did you mean 'lr'?",
+    "gru_hidden_dim": "Set rnn='gru' and rnn_size.",
+    "seed": "The key is the seed, as in train(jax.random.key(0)); `run` and `sweep` take seed=.",
+    "backend": "It is one of the environment's parameters: put it in env_params.",
+}
 
 
 def _fixed(default: Any, rule: Rule, doc: str) -> Any:
@@ -74,6 +81,9 @@ class Config:
     value_clip: float | None = _traced(None, optional(POSITIVE), "The clip on a value's change.")
     ent_coef: float | None = _traced(0.0, optional(NUMBER), "The entropy bonus's weight.")
     vf_coef: float = _traced(0.5, NON_NEGATIVE, "The value loss's weight.")
+    extra_coef: float | None = _traced(
+        None, optional(NUMBER), "A factor on your `extra_loss`, so that it can be swept."
+    )
     explore_coef: float | None = _traced(
         None, optional(NON_NEGATIVE), "The weight of the KL to the environment's priors."
     )
@@ -211,7 +221,13 @@ CONTINUOUS = tuple(name for name, field in FIELDS.items() if field.metadata["tra
 def check_names(settings: Mapping[str, Any]) -> None:
     for name in settings:
         if name not in FIELDS:
-            raise unknown_name("setting", name, FIELDS)
+            raise unknown_setting(name, FIELDS)
+
+
+def unknown_setting(name: Any, known: Iterable[str]) -> ValueError:
+    if hint := _HINTS.get(str(name).lower()):
+        return ValueError(f"Unknown setting {name!r}. {hint}")
+    return unknown_name("setting", name, known)
 
 
 def check_each(settings: Mapping[str, Any]) -> None:

@@ -10,15 +10,19 @@ from typing import Any
 import yaml
 
 from purejaxppo.settings.config import FIELDS, Config, check_each
-from purejaxppo.settings.mappings import as_settings, merged
+from purejaxppo.settings.mappings import as_settings
 from purejaxppo.settings.presets import find_preset, presets
 from purejaxppo.settings.rules import unknown_name
 from purejaxppo.settings.spelling import LARGEST_FILE, Dumper, Loader, or_none, without_repeats
 
 
-def load_config(name_or_path: str | os.PathLike[str], **overrides: Any) -> Config:
-    """The preset of an environment, or the settings in a file, with `overrides` on top."""
+def load_config(
+    name_or_path: str | os.PathLike[str] | Mapping[str, Any], **overrides: Any
+) -> Config:
+    """An environment's preset, or the settings in a file or a dict, with `overrides` on top."""
     check_each(overrides)  # here, so that the file is not blamed for them
+    if isinstance(name_or_path, Mapping):
+        return Config(**as_settings(name_or_path, overrides))
     path = Path(name_or_path)
     if path.suffix.lower() in _PARSERS:
         path = path.expanduser()
@@ -26,6 +30,8 @@ def load_config(name_or_path: str | os.PathLike[str], **overrides: Any) -> Confi
         raise ValueError(f"{path}: a config file's name must end in {', '.join(_PARSERS)}.")
     elif preset := find_preset(os.fspath(name_or_path)):
         path = preset
+    elif path.is_dir():
+        raise ValueError(f"{path} is a folder: name a file, such as {path / 'config.yaml'}.")
     else:
         error = unknown_name("preset", str(name_or_path), [f.stem for f in presets().values()])
         raise ValueError(f"{error} An environment without one starts from Config(env=...).")
@@ -38,8 +44,7 @@ def load_config(name_or_path: str | os.PathLike[str], **overrides: Any) -> Confi
         content = _PARSERS[path.suffix.lower()](data)
         if not content or not isinstance(content, dict):
             raise ValueError("it must hold settings by name, such as `lr: 0.001`.")
-        settings = as_settings({name: or_none(value) for name, value in content.items()})
-        return Config(**merged(settings, overrides))
+        return load_config({name: or_none(value) for name, value in content.items()}, **overrides)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
 

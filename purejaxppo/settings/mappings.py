@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from purejaxppo.settings.config import FIELDS, Config
-from purejaxppo.settings.rules import unknown_name
+from purejaxppo.settings.config import FIELDS, Config, unknown_setting
 
 _SAME_IN_LOWER_CASE = (
     "LR NUM_ENVS NUM_STEPS TOTAL_TIMESTEPS UPDATE_EPOCHS NUM_MINIBATCHES GAMMA GAE_LAMBDA "
@@ -48,11 +47,14 @@ def as_config(cfg: Config | Mapping[str, Any]) -> Config:
         return cfg
     if not isinstance(cfg, Mapping):
         raise ValueError(f"Expected a Config or a dict of settings, not {cfg!r}.")
-    return Config(**as_settings(cfg))
+    return Config(**as_settings(cfg, {}))
 
 
-def as_settings(mapping: Mapping[Any, Any]) -> dict[str, Any]:
-    """The mapping in `Config`'s names, whatever their case. PureJaxRL's bring its choices along."""
+def as_settings(mapping: Mapping[Any, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The mapping in `Config`'s names, whatever their case. PureJaxRL's bring its choices along.
+
+    Those follow the `overrides` too, as if the mapping itself had been edited.
+    """
     settings: dict[str, Any] = {}
     spelled: dict[str, Any] = {}
     for key, value in mapping.items():
@@ -60,6 +62,7 @@ def as_settings(mapping: Mapping[Any, Any]) -> dict[str, Any]:
             if name in settings:
                 raise ValueError(f"{spelled[name]} and {key} set the same thing: keep one of them.")
             settings[name], spelled[name] = value, key
+    settings = merged(settings, overrides)
     if not _is_purejaxrl({key for key in mapping if str(key).isupper()}):
         return settings
 
@@ -80,7 +83,7 @@ def _names(key: Any) -> tuple[str, ...]:
     if name in FIELDS:
         return (name,)
     known = [*map(str.upper, FIELDS), *_PUREJAXRL_KEYS] if str(key).isupper() else list(FIELDS)
-    raise unknown_name("setting", key, known)
+    raise unknown_setting(key, known)
 
 
 def _is_purejaxrl(capitals: set[str]) -> bool:

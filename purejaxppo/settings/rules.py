@@ -15,9 +15,16 @@ class Rule(NamedTuple):
     convert: Callable[[Any], Any] = lambda value: value
 
     def apply(self, name: str, value: Any) -> Any:
-        value = plain(value)
+        try:
+            value = plain(value)
+        except TypeError:  # a tracer has no value yet
+            raise ValueError(
+                f"{name} is traced, and must be a plain value here. A continuous setting can be "
+                "traced as an argument, as in train(key, lr=lr)."
+            ) from None
         if not self.accepts(value):
-            raise ValueError(f"{name}={value!r} is not allowed: it must be {self.allowed}.")
+            text = " This is text." if isinstance(value, str) and value[:1].isdigit() else ""
+            raise ValueError(f"{name}={value!r} is not allowed: it must be {self.allowed}.{text}")
         return self.convert(value)
 
 

@@ -1,7 +1,7 @@
 """`check_env`: play an environment at random, and say what is wrong with it."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -46,20 +46,24 @@ def check_env(
     env = as_env(env, PARAMS.apply("env_params", env_params))
     try:
         task = Task(env)
-        played, again = _play(task, num_steps), _play(Task(env), num_steps)
+        play = _player(task, num_steps)
+        played, again = play(1), _player(Task(env), num_steps)(1)  # traced anew
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(
             "The environment needs the value of an array while it is being compiled. In place of "
-            "`if`, NumPy and boolean indexing, use jnp.where and jax.numpy. JAX says: "
+            "`if`, NumPy and boolean indexing, use jnp.where and jax.numpy; for `and`, `or` and "
+            "`not`, use &, | and ~. The traceback above has the line. JAX says: "
             f"{str(error).splitlines()[0]}"
         ) from error
     if faults := list(_faults(task, played, again)):
         raise ValueError("\n".join(["The environment has faults:", *(f"- {x}" for x in faults)]))
-    for doubt in _doubts(task, played, _play(task, num_steps, action_seed=1)):
+    for doubt in _doubts(task, played, play(2)):
         warnings.warn(doubt, stacklevel=2)
 
 
-def _play(task: Task, num_steps: int, action_seed: int = 0) -> Played:
+def _player(task: Task, num_steps: int) -> Callable[[int], Played]:
+    """Plays the same starts, with actions from any seed but 0."""
+
     def step(before: Instance, keys: tuple[Array, Array]) -> tuple[Instance, Played]:
         after, now = task.step(keys[0], before, _random_action(task, keys[1], before), task.params)
         return after, Played(after, now)
@@ -72,8 +76,12 @@ def _play(task: Task, num_steps: int, action_seed: int = 0) -> Played:
         instances = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, later)
         return Played(instances.replace(state=_small_parts(instances.state)), steps)
 
-    keys = (split(jax.random.key(seed), (_EPISODES,)) for seed in (0, 1 + action_seed))
-    return jax.device_get(jax.jit(jax.vmap(episode))(*keys))
+    @jax.jit
+    def play(action_seed: int) -> Played:
+        keys = (split(jax.random.key(seed), (_EPISODES,)) for seed in (0, action_seed))
+        return jax.vmap(episode)(*keys)
+
+    return lambda action_seed: jax.device_get(play(action_seed))
 
 
 def _small_parts(states: PyTree) -> list[Array]:
@@ -105,7 +113,10 @@ def _faults(task: Task, played: Played, again: Played) -> Iterator[str]:
         acts = instances.active[:, :-1] & running[..., None]
         choices = np.split(instances.action_mask[:, :-1], np.cumsum(task.actions.sizes)[:-1], -1)
         if any((acts & ~mask.any(-1)).any() for mask in choices):
-            yield "action_mask leaves no legal action before the episode is over."
+            yield (
+                "action_mask leaves no legal action before the episode is over. It must be 1 or "
+                "True where an action is legal, and is not added to the logits."
+            )
     ended = ends & ~instances.broken[:, 1:]
     for x in instances.state:
         counts = np.diff(x) == 1
@@ -138,6 +149,9 @@ def _doubts(task: Task, played: Played, other_actions: Played) -> Iterator[str]:
             f"Every episode terminated after {min(lengths):,} steps. If that is a time limit that "
             "the agent cannot see, set `truncated` instead, so that what follows keeps its value."
         )
+    keys = list(steps.obs) if isinstance(steps.obs, Mapping) else []
+    if "action_mask" in keys and not task.masked and isinstance(task.actions, Choices):
+        yield "obs['action_mask'] masks nothing: give it as TimeStep.action_mask too."
     if not steps.reward[running].any():
         yield "Every reward was 0. A policy starts at random too, and will have nothing to learn."
     if _same(steps, other_actions.steps):

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from purejaxppo.maths.keys import as_key, split, streams
-from purejaxppo.maths.trees import unfold
-from purejaxppo.parts.envs.parameters import is_traced
+from purejaxppo.maths.trees import is_traced, unfold
 from purejaxppo.parts.envs.registry import as_env, full_name, make_env, name_of
 from purejaxppo.parts.envs.task import Task
 from purejaxppo.parts.policy import Origin, Policy, check_single

@@ -87,6 +87,8 @@ class Objective:
             if clash := set(reported) & {*metrics, "grad_norm", "lr"}:
                 raise ValueError(f"extra_loss reports {sorted(clash)}, a standard name: rename it.")
             metrics |= {"extra_loss": extra, **reported}
+            if "extra_coef" in settings:
+                extra *= settings["extra_coef"]
         kl = mean(batch.dist.kl(outputs.dist))
         return Terms(mean(actor), critic, extra, kl, value_loss, metrics)
 

@@ -74,6 +74,8 @@ def make_learner(
         isinstance(update_rule, Sequence) and len(update_rule) == 2
     ):
         raise ValueError(f"update_rule must be a pair (init, update), not {update_rule!r}.")
+    if cfg.extra_coef is not None and extra_loss is None:
+        raise ValueError("extra_coef weighs extra_loss, which is not given.")
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be an Agent(actor=..., critic=...), not {type(agent)}.")
 
@@ -85,9 +87,8 @@ def make_learner(
     )
     obs_space = getattr(task.env, "observation_space", None)
     view = View.of(task.obs_spec, obs_space, convolved=cfg.torso == "cnn")
-    privileged = getattr(task.env, "privileged_obs", ())
-    if cfg.actor_obs is None and set(privileged) & set(view.names):
-        cfg = cfg.replace(actor_obs=[name for name in view.names if name not in privileged])
+    if cfg.actor_obs is None and task.privileged:
+        cfg = cfg.replace(actor_obs=[name for name in view.names if name not in task.privileged])
     model = Model.build(cfg, agent, view, task.actions)
     refuse_meaningless(cfg, task, model, agent, optimizer is not None, update_rule is not None)
     built_in = {"ppo": ppo, "trpo": trpo}[cfg.algorithm]

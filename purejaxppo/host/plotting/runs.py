@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from purejaxppo.host.files import PathLike
 from purejaxppo.host.plotting import POINTS
 from purejaxppo.host.plotting.curves import Curve, draw_curves, panels, saved
-from purejaxppo.host.saving.folder import METRICS, as_folder, read_run
+from purejaxppo.host.saving.folder import METRICS, as_folder, is_only_a_policy, read_run
 from purejaxppo.settings.rules import unknown_name
 
 _PER_EPISODE = ("episode_return", "episode_length")
@@ -27,7 +27,9 @@ def plot(*folders: PathLike, out: PathLike | None = None, metric: str = "episode
     names = [path.resolve().name for path in paths]
     by_env = defaultdict(list)
     for path, name in zip(paths, names, strict=True):
-        env = read_run(path)[0].env or ""
+        env = read_run(path)[0].env or "your own environment"
+        if is_only_a_policy(path):
+            raise ValueError(f"{path} is a sweep's best policy: see {path.parent / 'curves.png'}.")
         label = name if names.count(name) == 1 else str(path)
         by_env[env].append(_curve(path / METRICS, label, metric))
 

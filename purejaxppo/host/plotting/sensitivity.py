@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from purejaxppo.host.plotting.curves import as_text
 
-_LOG_FROM = 20  # the ratio of the highest value to the lowest
+_LOG_FROM = 9  # the ratio of the highest value to the lowest
 
 
 def draw_sensitivity(

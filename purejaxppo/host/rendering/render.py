@@ -1,4 +1,4 @@
-"""`render`: play one episode, and write it as a GIF or as brax's viewer page."""
+"""`render`: play one episode, and write it as a GIF, a still, or brax's viewer page."""
 
 import base64
 import dataclasses
@@ -12,6 +12,7 @@ from purejaxppo.host.files import PathLike, replacing
 from purejaxppo.host.rendering.episode import moments
 from purejaxppo.host.rendering.gif import write_gif
 from purejaxppo.host.rendering.painters import painter_for, physics_of
+from purejaxppo.host.rendering.strip import write_strip
 from purejaxppo.parts.envs.registry import full_name
 from purejaxppo.parts.policy import Policy, check_single
 from purejaxppo.settings.rules import COUNT, FLAG, Rule, optional
@@ -19,6 +20,7 @@ from purejaxppo.steps.evaluation import resolve
 
 DEFAULT_MAX_STEPS = 2_500  # Freeway's limit, the longest of the environments that have pictures
 
+_PICTURES = {".gif": write_gif, ".png": write_strip}
 _SEED = Rule("a 64-bit whole number", lambda value: type(value) is int and abs(value) < 2**63)
 
 
@@ -34,8 +36,9 @@ class Recording:
 
     def _repr_html_(self) -> str:
         content = self._gif if self.path is None else self.path.read_bytes()
-        if content.startswith(b"GIF"):
-            source = f"data:image/gif;base64,{base64.b64encode(content).decode()}"
+        kind = "gif" if self.path is None else self.path.suffix.lower()[1:]
+        if kind != "html":
+            source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
             return f'<img src="{source}" alt="An episode of {self.length} steps">'
         page = html.escape(content.decode())
         return f'<iframe srcdoc="{page}" width="100%" height="480" style="border: 0"></iframe>'
@@ -55,7 +58,7 @@ def render(
 
     Args:
         policy: the policy of one run.
-        out: a `.gif` file, or for brax also `.html`. With None, a GIF is kept in memory.
+        out: a `.gif` or `.png` file, or for brax also `.html`. With None, a GIF is kept in memory.
         env: a name or an object, as for `evaluate`. By default, the training environment.
         seed: fixes the start, the environment's chance and any sampled actions.
         deterministic: whether to take the most likely action, and not a sample.
@@ -64,8 +67,10 @@ def render(
     """
     path = None if out is None else Path(out).expanduser().absolute()
     suffix = ".gif" if path is None else path.suffix.lower()
-    if suffix not in (".gif", ".html"):
-        raise ValueError(f"Cannot record to {str(out)!r}: end it in .gif, or for brax in .html.")
+    if suffix not in (*_PICTURES, ".html"):
+        raise ValueError(
+            f"Cannot record to {str(out)!r}: end it in .png or .gif, or for brax in .html."
+        )
     if path is not None and path.is_dir():
         raise ValueError(f"Cannot record to {str(out)!r}, which is a folder: name a file.")
     check_single(policy, "render")
@@ -77,10 +82,10 @@ def render(
     memory = io.BytesIO()
     if path is None:
         last = write_gif(memory, episode, painter_for(task, params))
-    elif suffix == ".gif":
+    elif suffix in _PICTURES:
         painter = painter_for(task, params)
         with replacing(path) as partial, partial.open("wb") as file:
-            last = write_gif(file, episode, painter)
+            last = _PICTURES[suffix](file, episode, painter)
     else:
         physics = physics_of(task.env)
         if physics is None:

@@ -17,7 +17,7 @@ def banner(fleet: Fleet, seeds: range) -> str:
         "device": f"{count}{device.device_kind}, jax {jax.__version__}",
         "settings": ", ".join([*changed, "all else by default"]),
         "work": f"{cfg.num_updates:,} updates of {cfg.steps_per_update:,} steps",
-        "seeds": f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0]),
+        "seeds": f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"only {seeds[0]}",
         "parameters": f"{parameters:,}",
     }
     return "\n".join(

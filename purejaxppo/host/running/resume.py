@@ -22,9 +22,11 @@ from purejaxppo.host.running.result import Result
 from purejaxppo.host.saving import checkpoints
 from purejaxppo.host.saving.arrays import under
 from purejaxppo.host.saving.folder import (
+    CONFIG,
     INIT_POLICY,
     Manifest,
     as_folder,
+    is_only_a_policy,
     locked,
     read_run,
     versions,
@@ -54,6 +56,11 @@ def resume(
     folder, callbacks = as_folder(folder), checked_callbacks(callbacks)
     shown = Progress(progress and hosts.leads())
     before, manifest = read_run(folder)
+    if is_only_a_policy(folder):
+        raise ValueError(
+            f"{folder} holds a sweep's best policy, but no checkpoint. To train on, start a new "
+            f"run from {folder / CONFIG}, with --init-policy {folder}."
+        )
     _check_parts(folder, manifest.own_parts, given_parts(parts))
     changes = {"total_timesteps": total_timesteps, "num_devices": num_devices}
     cfg = before.replace(**{name: x for name, x in changes.items() if x is not None})

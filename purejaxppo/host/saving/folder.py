@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib.metadata
 import json
+import os
 import platform
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +25,8 @@ POLICY, BEST_POLICY, INIT_POLICY = "policy.npz", "best_policy.npz", "init_policy
 CHECKPOINTS, EVENTS = "checkpoints", "tensorboard"
 SWEEP = "sweep.json"
 _LOCK = ".lock"
-_RUN_FILES = (CONFIG, METRICS, POLICY, BEST_POLICY, CHECKPOINTS, EVENTS, SWEEP)
+_OF_TRAINING = (METRICS, CHECKPOINTS, EVENTS)
+_RUN_FILES = (CONFIG, POLICY, BEST_POLICY, *_OF_TRAINING, SWEEP)
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnax", "brax", "numpy")
 
 
@@ -61,8 +63,9 @@ def check_format(path: Path, header: Mapping[str, Any]) -> None:
 def read_run(folder: Path) -> tuple[Config, Manifest]:
     if (folder / SWEEP).is_file():
         raise ValueError(
-            f"{folder} is a sweep, not a run. The same sweep command goes on with it, and when it "
-            f"has finished its best run is {folder / 'best'}."
+            f"{folder} is a sweep, not a run. The same sweep command goes on with it. Once it has "
+            f"finished, `load_sweep` opens it, its curves are in {folder / 'curves.png'}, and its "
+            f"best policy is in {folder / 'best'}."
         )
     if not _holds_run(folder):
         why = f"it has no {CONFIG} and {MANIFEST}" if folder.is_dir() else "there is no such folder"
@@ -74,6 +77,11 @@ def read_run(folder: Path) -> tuple[Config, Manifest]:
     except (json.JSONDecodeError, UnicodeError, TypeError, KeyError) as error:
         raise ValueError(f"{folder / MANIFEST} is damaged: {error}") from None
     return load_config(folder / CONFIG), manifest
+
+
+def is_only_a_policy(folder: Path) -> bool:
+    """As the `best` of a sweep is."""
+    return (folder / POLICY).exists() and not any((folder / x).exists() for x in _OF_TRAINING)
 
 
 def write_run(folder: Path, cfg: Config, manifest: Manifest) -> None:
@@ -126,6 +134,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def as_folder(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"Expected the path of one folder, not {path!r}.")
     return Path(path).expanduser()
 
 

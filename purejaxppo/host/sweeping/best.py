@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,6 +27,8 @@ class Best:
     policy: Policy  # of its median seed, among those that did not diverge
     seed: int
     score: Estimate  # over its seeds, on episodes that had no part in choosing it
+    setting: int  # its number in the tables
+    changes: dict[str, Any]  # its value for each swept name
 
     def save(self, path: PathLike) -> None:
         """The config, as a file for `load_config` or the command line."""

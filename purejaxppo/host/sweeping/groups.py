@@ -10,7 +10,8 @@ import numpy as np
 
 from purejaxppo.host.sweeping.plan import PARAMETER, Plan, Setting
 from purejaxppo.parts.envs.parameters import conform
-from purejaxppo.settings.config import CONTINUOUS
+from purejaxppo.parts.envs.registry import as_env, name_of
+from purejaxppo.settings.config import CONTINUOUS, Config
 from purejaxppo.train.build import Parts, make_learner
 from purejaxppo.train.evaluator import Evaluator
 from purejaxppo.train.learner import Learner
@@ -71,3 +72,19 @@ def make_groups(plan: Plan, envs: Mapping[str, Any], parts: Parts) -> list[Group
             groups.append(group := Group(cell.env, setting, learner, evaluator, traced, {}))
         group.add(number, setting)
     return groups
+
+
+def environments(cfg: Config, envs: Sequence[Any] | None, own: Any) -> dict[str, Any]:
+    """Each one's name, with its object where it is not a suite's by name."""
+    if envs is None:
+        if own is None and cfg.env is None:
+            raise ValueError("There is no environment: set Config(env=name), env= or envs=.")
+        envs = [cfg.env if own is None else own]
+    elif own is not None:
+        raise ValueError("env and envs do the same job: put the object among envs.")
+    if isinstance(envs, str) or not isinstance(envs, Sequence) or not envs:
+        raise ValueError(f"envs must be a list of at least one environment, not {envs!r}.")
+    named = [(x, None) if isinstance(x, str) else (name_of(as_env(x, {})), x) for x in envs]
+    if len(dict(named)) < len(named):
+        raise ValueError("envs has an environment twice. To vary one, sweep env_params.NAME.")
+    return dict(named)

@@ -3,8 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from purejaxppo.settings.files import as_data
 from purejaxppo.settings.mappings import merged
 from purejaxppo.settings.params import Params, plain
 from purejaxppo.settings.ranges import FORMS, as_range
-from purejaxppo.settings.rules import COUNT
+from purejaxppo.settings.rules import COUNT, seed_range
 
 MOST_RUNS = 1_000_000
 PARAMETER = "env_params."  # the prefix of an environment parameter's name
@@ -36,6 +36,15 @@ class Plan:
     cells: list[Cell]
     seeds: range
     deterministic: bool
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any], objects: Collection[str]) -> Self:
+        """The inverse of `as_data`. `objects` names the environments given as such."""
+        base, (seed, seeds) = Config(**data["config"]), data["seeds"]
+        settings = [{k: _canonical(k, x) for k, x in own.items()} for own in data["settings"]]
+        envs = {name: name if name in objects else None for name in data["environments"]}
+        cells = make_cells(base, envs, settings)
+        return cls(base, settings, cells, seed_range(seed, seeds), data["deterministic"])
 
     @property
     def names(self) -> list[str]:
@@ -74,8 +83,7 @@ def make_settings(
         raise ValueError("random and samples go together: the ranges, and how many points to draw.")
     count = 1 if samples is None else COUNT.apply("samples", samples)
     axes = [_listed(name, values) for name, values in grid.items()]
-    if (runs := math.prod(map(len, axes)) * count * runs_each) > MOST_RUNS:
-        raise ValueError(f"This sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}.")
+    _check_size(math.prod(map(len, axes)) * count * runs_each)
 
     chance = np.random.default_rng(seed)
     drawn = [{k: _drawn(k, given, chance) for k, given in random.items()} for _ in range(count)]
@@ -83,7 +91,43 @@ def make_settings(
     return [point | sample for point in points for sample in drawn]
 
 
-def configured(base: Config, setting: Setting) -> Config:
+def with_points(
+    base: Config, points: Any, settings: list[Setting], runs_each: int
+) -> list[Setting]:
+    """Each of `points` with each of `settings`. What a point leaves out is as in `base`."""
+    if points is None:
+        return settings
+    if not isinstance(points, Sequence) or isinstance(points, str) or not points:
+        raise ValueError(f"points must be a list of at least one dict, not {points!r}.")
+    given = [_by_name("each of points", point) for point in points]
+    names = dict.fromkeys(name for point in given for name in point)
+    if both := set(names) & set(settings[0]):
+        raise ValueError(f"{min(both)} is in points, and in grid or random: keep one of them.")
+    _check_size(len(given) * len(settings) * runs_each)
+    usual = {k: getattr(base, k) for k in FIELDS}
+    usual |= {PARAMETER + k: x for k, x in base.env_params.items()}
+    for name in names:
+        if name not in usual and not all(name in point for point in given):
+            raise ValueError(f"Give {name} in each of points, or in the config's env_params.")
+    whole = [{k: _canonical(k, (usual | point)[k]) for k in names} for point in given]
+    return [point | setting for point in whole for setting in settings]
+
+
+def make_cells(base: Config, envs: Mapping[str, Any], settings: list[Setting]) -> list[Cell]:
+    """`envs` has None for each environment that goes by its name."""
+    return [
+        Cell(env, number, _configured(base.replace(env=env) if own is None else base, setting))
+        for env, own in envs.items()
+        for number, setting in enumerate(settings)
+    ]
+
+
+def _check_size(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise ValueError(f"This sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}.")
+
+
+def _configured(base: Config, setting: Setting) -> Config:
     own = {k.removeprefix(PARAMETER): v for k, v in setting.items() if k.startswith(PARAMETER)}
     changes = {k: v for k, v in setting.items() if not k.startswith(PARAMETER)}
     return base.replace(**merged({"env_params": base.env_params}, changes | {"env_params": own}))

@@ -2,7 +2,7 @@
 
 import functools
 import html
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -27,8 +27,9 @@ _MOST_SHOWN = 8
 class Sweep:
     """In every statistic, a diverged run counts as the lowest score of its environment."""
 
-    def __init__(self, plan: Plan, groups: Sequence[Group], store: Store) -> None:
-        self._plan, self._groups, self._store = plan, groups, store
+    def __init__(self, plan: Plan, groups: Callable[[], Sequence[Group]], store: Store) -> None:
+        """Only the best setting's policies need the `groups`."""
+        self._plan, self._groups, self._store = plan, functools.cache(groups), store
         self.envs = list(dict.fromkeys(cell.env for cell in plan.cells))
         outcomes = [store.outcomes[run] for run in range(plan.size)]
         shape = (len(self.envs), len(plan.settings), len(plan.seeds))
@@ -63,11 +64,18 @@ class Sweep:
             .assign(**columns)
         )
 
+    def curves(self) -> pd.DataFrame:
+        """The learning curves that `plot` draws, with a row for each point of each run."""
+        outcomes = [self._store.outcomes[run] for run in range(self._plan.size)]
+        points = {"step": [x.steps for x in outcomes], "return": [x.curve for x in outcomes]}
+        table = self.runs().drop(columns=["score", "diverged"])
+        table = table.loc[table.index.repeat([len(x.steps) for x in outcomes])]
+        columns = {name: np.concatenate(each) for name, each in points.items()}
+        return table.reset_index(drop=True).assign(**columns)
+
     def probability_of_improvement(self, setting: int, over: int) -> Estimate:
         """That a run of one setting beats a run of another. They go by the tables' `setting`."""
-        count = len(self._plan.settings)
-        if setting not in range(count) or over not in range(count):
-            raise ValueError(f"Settings go by number, from 0 to {count - 1}: see summary().")
+        self._check_numbers([setting, over])
         # A diverged run loses even to the lowest score.
         scores = np.where(self._diverged, self._floor - 1 - np.abs(self._floor), self._raw)
         ours, theirs = list(scores[:, int(setting)]), list(scores[:, int(over)])
@@ -95,14 +103,19 @@ class Sweep:
 
     # Pictures
 
-    def plot(self, out: PathLike | None = None) -> Figure:
-        """The best settings' learning curves: of evaluations under `eval_every`, or of training."""
+    def plot(self, out: PathLike | None = None, *, settings: Sequence[int] | None = None) -> Figure:
+        """The learning curves of the best settings, or of those with these numbers."""
+        if settings is not None:
+            self._check_numbers(settings)
         figure, grid = panels(1, len(self.envs), (7.2, 4.8))
         count = len(self._plan.settings)
+        measure = "return in evaluation" if self._plan.base.eval_every else "return in training"
         for row, (env, axes) in enumerate(zip(self.envs, grid.flat, strict=True)):
-            ranked = np.argsort(-self._estimates.value[row], kind="stable")[:_MOST_SHOWN]
-            title = f"{env}: the best {len(ranked)} of {count}" if len(ranked) < count else env
-            draw_curves(axes, [self._curve(row, x) for x in ranked], title, "episode return")
+            best = np.argsort(-self._estimates.value[row], kind="stable")[:_MOST_SHOWN]
+            cut = settings is None and len(best) < count
+            title = f"{env}: the best {len(best)} of {count}" if cut else env
+            shown = best if settings is None else settings
+            draw_curves(axes, [self._curve(row, int(x)) for x in shown], title, measure)
         return saved(figure, out)
 
     def plot_sensitivity(self, out: PathLike | None = None) -> Figure:
@@ -127,6 +140,13 @@ class Sweep:
         best = self.summary().sort_values("iqm", ascending=False, kind="stable")[:_MOST_SHOWN]
         table = best.to_html(index=False, float_format="{:.4g}".format)
         return f"<code>{html.escape(repr(self))}</code>{table}"
+
+    def _check_numbers(self, settings: Sequence[int]) -> None:
+        count = len(self._plan.settings)
+        if np.ndim(settings) != 1 or not all(number in range(count) for number in settings):
+            raise ValueError(
+                f"Settings go by number, from 0 to {count - 1}: see summary(), and best.setting."
+            )
 
     @functools.cached_property
     def _estimates(self) -> Estimate:
@@ -166,7 +186,7 @@ class Sweep:
 
     def _rescored(self, env: int, setting: int) -> Best:
         plan, cell = self._plan, env * len(self._plan.settings) + setting
-        group, cfg = next(x for x in self._groups if cell in x.overrides), plan.cells[cell].cfg
+        group, cfg = next(x for x in self._groups() if cell in x.overrides), plan.cells[cell].cfg
         policies = as_policies(group, cfg, self._store.policies(plan.runs(cell)))
         diverged, fresh = self._diverged[env, setting], fresh_scores(group, policies, plan.seeds)
         score = statistics.iqm([np.where(diverged, min(self._floor[env].item(), *fresh), fresh)])
@@ -174,7 +194,8 @@ class Sweep:
         healthy = [x for x in np.argsort(self._raw[env, setting], kind="stable") if not diverged[x]]
         median = healthy[(len(healthy) - 1) // 2]
         policy = jax.device_put(jax.tree.map(lambda x: x[median], policies))
-        return Best(cfg, policy, plan.seeds[median], Estimate(*map(float, score)))
+        score, changes = Estimate(*map(float, score)), dict(plan.settings[setting])
+        return Best(cfg, policy, plan.seeds[median], score, setting, changes)
 
     def _curve(self, env: int, setting: int) -> Curve:
         runs = self._plan.runs(env * len(self._plan.settings) + setting)

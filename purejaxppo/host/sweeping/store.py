@@ -12,8 +12,6 @@ from purejaxppo.host.files import write_text
 from purejaxppo.host.saving.arrays import Arrays, read_archive, under, write_archive
 from purejaxppo.host.saving.folder import FORMAT, SWEEP, check_format, refuse_if_taken, versions
 from purejaxppo.host.sweeping.plan import Plan
-from purejaxppo.settings.config import Config
-from purejaxppo.settings.files import as_data
 
 BATCHES, BEST, RUNS, SUMMARY = "batches", "best", "runs.csv", "summary.csv"
 CURVES, SENSITIVITY = "curves.png", "sensitivity.png"
@@ -29,9 +27,11 @@ class Outcome(NamedTuple):
 
 
 class Store:
-    def __init__(self, folder: Path, plan: Plan, own_parts: list[str], *, kept: bool) -> None:
+    def __init__(
+        self, folder: Path, plan: Plan, own_parts: list[str], objects: list[str], *, kept: bool
+    ) -> None:
         """Reads the runs that are finished. A folder that is not `kept` needs no plan."""
-        self.folder = folder
+        self.folder, self._objects = folder, objects
         self.outcomes: dict[int, Outcome] = {}
         self.diverged = 0
         self._plan = plan.as_data() | {"own_parts": own_parts} if kept else None
@@ -49,6 +49,7 @@ class Store:
     def add(self, runs: Sequence[int], arrays: Arrays) -> None:
         if self._plan and not self.outcomes:  # not before, so that a refused sweep leaves nothing
             described = {"format": FORMAT, "versions": versions(), "plan": self._plan}
+            described["objects"] = self._objects
             write_text(self.folder / SWEEP, json.dumps(described, indent=1) + "\n")
         path, header = self.folder / BATCHES / f"{runs[0]:07d}.npz", {"runs": list(runs)}
         write_archive(path, header, arrays)
@@ -69,16 +70,32 @@ class Store:
             self.diverged += int(diverged)
 
     def _check_plan(self, plan: dict[str, Any]) -> None:
-        try:
-            saved = json.loads((self.folder / SWEEP).read_bytes())
-            check_format(self.folder, saved)
-            # Through Config, which gives a later release's new fields their defaults.
-            theirs = saved["plan"] | {"config": as_data(Config(**saved["plan"]["config"]))}
-        except (json.JSONDecodeError, UnicodeError, TypeError, KeyError) as error:
-            raise ValueError(f"{self.folder / SWEEP} is damaged: {error}") from None
+        saved, own_parts, _ = read_plan(self.folder)
+        theirs = saved.as_data() | {"own_parts": own_parts}
         for name, ours in plan.items():
-            if ours != theirs.get(name):
+            if ours != theirs[name]:
                 raise ValueError(
-                    f"{self.folder} holds a sweep that differs in its {name}. Repeat it as "
-                    f"{SWEEP} has it to go on, or choose another folder."
+                    f"{self.folder} holds a sweep that differs in its {name}"
+                    f"{_detail(theirs[name], ours)}. Repeat it as {SWEEP} has it to go on, open it "
+                    "with `load_sweep`, or choose another folder."
                 )
+
+
+def read_plan(folder: Path) -> tuple[Plan, list[str], list[str]]:
+    """The plan, the users' own parts that it ran with, and the environments that were objects."""
+    try:
+        saved = json.loads((folder / SWEEP).read_bytes())
+        check_format(folder, saved)
+        own_parts, objects = saved["plan"]["own_parts"], saved.get("objects")
+        if objects is None:
+            objects = saved["plan"]["environments"] if "env" in own_parts else []
+        return Plan.from_data(saved["plan"], objects), own_parts, objects
+    except (json.JSONDecodeError, UnicodeError, TypeError, KeyError) as error:
+        raise ValueError(f"{folder / SWEEP} is damaged: {error}") from None
+
+
+def _detail(theirs: Any, ours: Any) -> str:
+    if not isinstance(ours, dict):
+        return ""
+    name = next(name for name in ours if ours[name] != theirs[name])
+    return f": {name} is {theirs[name]!r} there, and {ours[name]!r} here"

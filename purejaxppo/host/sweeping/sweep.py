@@ -15,12 +15,11 @@ from purejaxppo.host.files import PathLike
 from purejaxppo.host.progress import Progress, count_of
 from purejaxppo.host.saving.folder import as_folder, locked
 from purejaxppo.host.sweeping.batches import check_one_fits, fitted_fleet, train_batch, warm_up
-from purejaxppo.host.sweeping.groups import Group, make_groups
-from purejaxppo.host.sweeping.plan import Cell, Plan, configured, make_settings
+from purejaxppo.host.sweeping.groups import Group, environments, make_groups
+from purejaxppo.host.sweeping.plan import Plan, make_cells, make_settings, with_points
 from purejaxppo.host.sweeping.report import write_report
 from purejaxppo.host.sweeping.result import Sweep
 from purejaxppo.host.sweeping.store import Store
-from purejaxppo.parts.envs.registry import as_env, name_of
 from purejaxppo.settings.config import Config
 from purejaxppo.settings.mappings import as_config
 from purejaxppo.settings.rules import COUNT, FLAG, POSITIVE, optional, seed_range
@@ -34,6 +33,7 @@ def sweep(
     grid: Mapping[str, Any] | None = None,
     random: Mapping[str, Any] | None = None,
     samples: int | None = None,
+    points: Sequence[Mapping[str, Any]] | None = None,
     envs: Sequence[Any] | None = None,
     seed: int = 0,
     out: PathLike | None = None,
@@ -50,6 +50,7 @@ def sweep(
         grid: a list of values for some settings. An environment parameter is `env_params.NAME`.
         random, samples: so many points, each with every point of the grid. A setting takes
             `(low, high)`, `(low, high, "log")`, a list to choose from, or a SciPy distribution.
+        points: chosen settings, each a dict of changes to `cfg`, with every point of the above.
         envs: names or objects, in place of `cfg.env`.
         out: a folder for the results. The same call again goes on where a killed one stopped.
         max_batch: runs at a time. By default, what fits in memory and keeps the devices busy.
@@ -63,21 +64,20 @@ def sweep(
     max_batch = optional(COUNT).apply("max_batch", max_batch)
     gib = optional(POSITIVE).apply("memory_gib", memory_gib)
     budget = None if gib is None else int(gib * 2**30)
-    objects = _environments(cfg, envs, parts.get("env"))
-    settings = make_settings(grid, random, samples, numbers.start, len(numbers) * len(objects))
-    cells = [
-        Cell(env, number, configured(cfg.replace(env=env) if own is None else cfg, setting))
-        for env, own in objects.items()
-        for number, setting in enumerate(settings)
-    ]
+    objects = environments(cfg, envs, parts.get("env"))
+    runs_each = len(numbers) * len(objects)
+    settings = make_settings(grid, random, samples, numbers.start, runs_each)
+    settings = with_points(cfg, points, settings, runs_each)
+    cells = make_cells(cfg, objects, settings)
     plan = Plan(cfg, settings, cells, numbers, FLAG.apply("deterministic", deterministic))
+    unnamed = [name for name, own in objects.items() if own is not None]
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(compilation_cache_on())
         # Policies go to disk in any case, so that memory does not grow with the runs.
         folder = Path(tempfile.mkdtemp(prefix="purejaxppo-")) if out is None else as_folder(out)
         stack.enter_context(locked(folder))
-        store = Store(folder, plan, own_parts, kept=out is not None)
+        store = Store(folder, plan, own_parts, unnamed, kept=out is not None)
         if out is None:
             weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
 
@@ -85,7 +85,7 @@ def sweep(
         for group in groups:  # every mistake shows before the first compilation
             check_one_fits(group, budget)
         _train(plan, groups, store, Progress(progress), max_batch, budget)
-        result = Sweep(plan, groups, store)
+        result = Sweep(plan, lambda: groups, store)
         if out is not None:
             first_is_own = ["env"] * (next(iter(objects.values())) is not None)
             write_report(folder, result, sorted({*own_parts, *first_is_own}), bool(plan.names))
@@ -110,7 +110,8 @@ def _train(
 
     devices = f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}"
     text = f"{count_of(plan.size, 'run')} in {count_of(len(groups), 'program')}, on {devices}."
-    shown.say(text + f" Already finished: {len(store.outcomes):,}." * bool(store.outcomes))
+    text += f" Already finished: {len(store.outcomes):,}." * bool(store.outcomes)
+    shown.say(text + " Compiling comes first." * (len(store.outcomes) < plan.size))
     with shown.start(sum(map(steps, store.outcomes)), sum(map(steps, range(plan.size)))):
         for group in groups:
             runs = [run for cell in group.overrides for run in plan.runs(cell)]
@@ -123,19 +124,3 @@ def _train(
                 batch = todo[first : first + fleet.size]
                 store.add(batch, train_batch(plan, group, fleet, batch, report))
                 report(0)
-
-
-def _environments(cfg: Config, envs: Sequence[Any] | None, own: Any) -> dict[str, Any]:
-    """Each one's name, with its object where it is not a suite's by name."""
-    if envs is None:
-        if own is None and cfg.env is None:
-            raise ValueError("There is no environment: set Config(env=name), env= or envs=.")
-        envs = [cfg.env if own is None else own]
-    elif own is not None:
-        raise ValueError("env and envs do the same job: put the object among envs.")
-    if isinstance(envs, str) or not isinstance(envs, Sequence) or not envs:
-        raise ValueError(f"envs must be a list of at least one environment, not {envs!r}.")
-    named = [(x, None) if isinstance(x, str) else (name_of(as_env(x, {})), x) for x in envs]
-    if len(dict(named)) < len(named):
-        raise ValueError("envs has an environment twice. To vary one, sweep env_params.NAME.")
-    return dict(named)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from purejaxppo.settings.rules import unknown_name
 from purejaxppo.types import Array, PyTree, TimeStep
 
 _NUMBERS = (jnp.floating, jnp.integer, jnp.bool_)
@@ -58,7 +59,7 @@ def checked(
         reward=per_agent("reward", given.reward, ()).astype(jnp.float32),
         terminated=array("terminated", given.terminated, (), flag).astype(bool),
         truncated=array("truncated", given.truncated, (), flag).astype(bool),
-        action_mask=None if mask is None else per_agent("action_mask", mask, (num_choices,)) != 0,
+        action_mask=None if mask is None else per_agent("action_mask", mask, (num_choices,)) > 0,
         active=None if active is None else per_agent("active", active, ()) != 0,
         ending=array("ending", given.ending, (), flag).astype(jnp.int32),
         info={k: array(f"info[{k!r}]", v, ()).astype(jnp.float32) for k, v in given.info.items()},
@@ -89,8 +90,8 @@ def common_spec(name: str, first: PyTree, later: PyTree, source: str, strict: bo
     structures: list[Any] = [jax.tree.structure(tree) for tree in (first, later)]
     if structures[0] != structures[1]:
         raise ValueError(
-            f"{name} has the parts {_parts(first)} from reset, but {_parts(later)} from {source}. "
-            "They must have the same structure."
+            f"{name} must have the same structure from reset and from {source}, but "
+            f"{_difference(first, later, source)}."
         )
 
     def common(path: tuple, a: Any, b: Any) -> jax.ShapeDtypeStruct:
@@ -113,9 +114,26 @@ def one_agent(spec: PyTree) -> PyTree:
     )
 
 
-def _parts(tree: PyTree) -> str:
-    paths = [jax.tree_util.keystr(path) or "array" for path, _ in jax.tree.leaves_with_path(tree)]
-    return f"{type(tree).__name__}({', '.join(paths)})"
+def _difference(first: PyTree, later: PyTree, source: str) -> str:
+    a, b = (
+        {jax.tree_util.keystr(path) or "an array" for path, _ in jax.tree.leaves_with_path(tree)}
+        for tree in (first, later)
+    )
+    sides = {"reset": a - b, source: b - a}
+    alone = [f"only {side} gives {', '.join(sorted(own))}" for side, own in sides.items() if own]
+    kinds = " and ".join(str(jax.tree.structure(tree)) for tree in (first, later))
+    return " and ".join(alone) or f"they are {kinds}"
+
+
+def privileged_keys(env: Any, obs: PyTree, strict: bool) -> tuple[str, ...]:
+    """The keys that the actor must not see. A misspelt one would show it the secret."""
+    keys = list(obs) if isinstance(obs, Mapping) else []
+    given = getattr(env, "privileged_obs", ())
+    named = [given] if isinstance(given, str) else list(given)
+    for name in named:
+        if strict and name not in keys:
+            raise ValueError(f"privileged_obs: {unknown_name('key of obs', name, keys)}")
+    return tuple(name for name in named if name in keys)
 
 
 def cast(tree: PyTree, spec: PyTree) -> PyTree:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purejaxppo.maths.trees import is_traced
 from purejaxppo.parts.envs.adapter import Adapter
 from purejaxppo.settings.rules import unknown_name
 
@@ -99,10 +100,6 @@ def conform(name: str, value: Any, present: Any) -> Any:
     if isinstance(present, numbers.Real) and not traced:  # the environment may rely on its type
         return np.asarray(array, type(present)).item()
     return jnp.asarray(array, dtype)
-
-
-def is_traced(value: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def _is_numeric(value: Any) -> bool:

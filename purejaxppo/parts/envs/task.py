@@ -16,7 +16,14 @@ from purejaxppo.maths.trees import all_finite, select, zeros_like
 from purejaxppo.parts.actions import Choices, bounds_of, read_action_space
 from purejaxppo.parts.envs import parameters
 from purejaxppo.parts.envs.adapter import Adapter
-from purejaxppo.parts.envs.checks import as_state, cast, checked, common_spec, one_agent
+from purejaxppo.parts.envs.checks import (
+    as_state,
+    cast,
+    checked,
+    common_spec,
+    one_agent,
+    privileged_keys,
+)
 from purejaxppo.settings.rules import COUNT
 from purejaxppo.types import Array, PyTree, Scalars, TimeStep
 
@@ -71,6 +78,7 @@ class Task:
         binary = self.is_suite and env.binary_obs
         # One agent's.
         self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
+        self.privileged = privileged_keys(env, obs_spec, strict=not self.is_suite)
 
     def reset(self, key: Array, params: Scalars) -> Instance:
         drawn = {}

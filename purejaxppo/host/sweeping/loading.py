@@ -1,0 +1,44 @@
+"""`load_sweep`: a finished sweep, from its folder."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from purejaxppo.host.files import PathLike
+from purejaxppo.host.saving.folder import SWEEP, as_folder
+from purejaxppo.host.sweeping.groups import Group, environments, make_groups
+from purejaxppo.host.sweeping.result import Sweep
+from purejaxppo.host.sweeping.store import Store, read_plan
+from purejaxppo.train.build import Parts, given_parts
+
+
+def load_sweep(
+    folder: PathLike, *, envs: Sequence[Any] | None = None, **parts: Unpack[Parts]
+) -> Sweep:
+    """What `sweep` returned. Only `best` needs users' own environments and parts again."""
+    folder, given = as_folder(folder), given_parts(parts)
+    if not (folder / SWEEP).is_file():
+        raise ValueError(f"{folder} is not a sweep: it has no {SWEEP}.")
+    plan, own_parts, objects = read_plan(folder)
+    store = Store(folder, plan, own_parts, objects, kept=True)
+    if len(store.outcomes) < plan.size:
+        raise ValueError(
+            f"{folder} has {len(store.outcomes):,} of its {plan.size:,} runs. The same sweep call "
+            "or command goes on with it."
+        )
+
+    def groups() -> list[Group]:
+        names = list(dict.fromkeys(cell.env for cell in plan.cells))
+        found = environments(
+            plan.base, envs or (None if "env" in given else names), parts.get("env")
+        )
+        unnamed = [name for name, own in found.items() if own is not None]
+        if (given, list(found), unnamed) != (own_parts, names, objects):
+            needed = own_parts + ["envs"] * bool(objects and "env" not in own_parts)
+            cure = ", ".join([repr(str(folder)), *(f"{name}=..." for name in needed)])
+            raise ValueError(
+                f"`best` needs what the sweep ran with, in {', '.join(names)}. Code is never "
+                f"loaded from a folder, so call load_sweep({cure})."
+            )
+        return make_groups(plan, found, parts)
+
+    return Sweep(plan, groups, store)
