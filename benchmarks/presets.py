@@ -15,7 +15,7 @@ ZOO = "RL Baselines3 Zoo"
 
 class Goal(NamedTuple):
     preset: str
-    seeds: int = 3
+    seeds: range = range(3)
     deterministic: bool = False
     target: float | None = None
     within: int | None = None  # environment steps
@@ -27,24 +27,25 @@ class Goal(NamedTuple):
         return load_config(self.preset, **dict(self.changes))
 
 
-def _classic(name: str, target: float, within: int, published: str) -> Goal:
-    return Goal(name, 10, True, target, within, f"{published} ({ZOO})")
+def _classic(name: str, target: float, within: int, published: str, first: int = 0) -> Goal:
+    return Goal(name, range(first, first + 10), True, target, within, f"{published} ({ZOO})")
 
 
-def _long(name: str, target: float, within: int, published: str) -> Goal:
-    return Goal(name, target=target, within=within, published=published)
+def _long(name: str, target: float, within: int, published: str, first: int = 0) -> Goal:
+    return Goal(name, range(first, first + 3), False, target, within, published)
 
 
 SPREAD = "jaxmarl/MPE_simple_spread_v3"
+# Seeds on which a preset was found wanting have had a part in tuning it, so it gets new ones.
 _GOALS = [
-    _classic("CartPole-v1", 495, 30_000, "500 at 100k"),
+    _classic("CartPole-v1", 495, 30_000, "500 at 100k", first=10),
     _classic("Pendulum-v1", -172, 50_000, "−172 at 100k"),
-    _classic("Acrobot-v1", -77, 500_000, "−73.5 at 1M"),
+    _classic("Acrobot-v1", -77, 500_000, "−73.5 at 1M", first=10),
     _classic("MountainCar-v0", -105, 500_000, "−110.4 at 1M"),
     _classic("MountainCarContinuous-v0", 89, 40_000, "88.3 at 20k"),
     _long("Breakout-MinAtar", 45, 5_000_000, "about 40 at 10M (PureJaxRL's plots)"),
     _long("SpaceInvaders-MinAtar", 170, 5_000_000, "about 168 at 10M (PureJaxRL's plots)"),
-    _long("Asterix-MinAtar", 20, 5_000_000, "15 at 10M (gymnax's baselines)"),
+    _long("Asterix-MinAtar", 20, 5_000_000, "15 at 10M (gymnax's baselines)", first=10),
     _long("Freeway-MinAtar", 58, 5_000_000, "58 at 10M (gymnax's baselines)"),
     _long("hopper", 1500, 10_000_000, "about 1,450 at 50M (PureJaxRL's plots)"),
     Goal("inverted_pendulum"),
@@ -65,7 +66,7 @@ def env_steps(cfg: Config) -> int:
 
 def scored(goal: Goal) -> dict[str, Any]:
     """Seed i trains from `jax.random.key(i)`. The presets were tuned on seeds from 1000 up."""
-    cfg, keys = goal.cfg, jax.vmap(jax.random.key)(np.arange(goal.seeds))
+    cfg, keys = goal.cfg, jax.vmap(jax.random.key)(np.array(goal.seeds))
 
     def score(policy: Any, seed: int) -> float:
         key, how = jax.random.key(2000 + seed), {"deterministic": goal.deterministic}
@@ -74,7 +75,7 @@ def scored(goal: Goal) -> dict[str, Any]:
     began = time.perf_counter()
     train = jax.jit(make_train(cfg)).lower(keys[0]).compile()
     found: dict[str, Any] = {"compile_seconds": time.perf_counter() - began, "seeds": []}
-    for seed, key in enumerate(keys):
+    for seed, key in zip(goal.seeds, keys, strict=True):
         began = time.perf_counter()
         out = jax.block_until_ready(train(key))
         seconds = time.perf_counter() - began

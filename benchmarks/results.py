@@ -83,7 +83,7 @@ def preset_row(name: str, found: dict[str, Any]) -> list[str]:
         f"**{number(median)}** ({number(interval.low)} to {number(interval.high)})",
         number(found["untrained"]),
         steps(env_steps(goal.cfg)),
-        str(goal.seeds),
+        f"{goal.seeds[0]} to {goal.seeds[-1]}",
         f"{found['compile_seconds']:.0f} + {seconds:.1f}",
         target.replace("-", "−"),
         goal.published,

@@ -36,9 +36,7 @@ def test_all_begin_with_the_one_installing_cell_whose_range_of_jax_is_the_packag
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=pytest.mark.long if x == "2-sweeps" else ()) for x in SCORES]
-)
+@pytest.mark.parametrize("name", SCORES)
 def test_it_runs(name, tmp_path):
     notebook, _ = read(name)
     notebook.cells.append(nbformat.v4.new_code_cell("print(float(score))"))

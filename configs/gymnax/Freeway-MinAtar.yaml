@@ -1,4 +1,3 @@
-# Unmeasured: tried on one seed only.
 env: Freeway-MinAtar
 total_timesteps: 5_000_000
 num_envs: 64
