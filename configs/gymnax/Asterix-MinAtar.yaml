@@ -2,9 +2,8 @@ env: Asterix-MinAtar
 total_timesteps: 5_000_000
 num_envs: 64
 num_steps: 64
-update_epochs: 2
 gae_lambda: 0.7
 ent_coef: 0.005
-lr: 0.005
+lr: 0.004
 normalize_obs: false
 activation: relu

@@ -1,11 +1,11 @@
-# Unmeasured: tried on one seed only.
 env: SpaceInvaders-MinAtar
 total_timesteps: 5_000_000
 num_envs: 64
 num_steps: 64
-update_epochs: 2
-gae_lambda: 0.9
-ent_coef: 0.01
+update_epochs: 3
+gamma: 0.975
+gae_lambda: 0.85
+ent_coef: 0.003
 lr: 0.003
 normalize_obs: false
 activation: relu

@@ -1,0 +1,10 @@
+env: Breakout-MinAtar
+total_timesteps: 5_000_000
+num_envs: 64
+num_steps: 64
+gamma: 0.995
+gae_lambda: 0.6
+ent_coef: 0.17
+lr: 0.008
+normalize_obs: false
+activation: relu
