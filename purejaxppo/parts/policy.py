@@ -1,6 +1,7 @@
 """`Policy`: a model with its numbers. It is a pytree, and the loop acts through it too."""
 
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -87,6 +88,12 @@ class Policy(struct.PyTreeNode):
                 raise ValueError(
                     f"action_mask has shape {mask.shape}; it must be {(actions.num_outputs,)}."
                 )
+        elif role == "actor" and self.origin.masked:
+            warnings.warn(
+                "This policy trained under action masks, so it never learned to avoid illegal "
+                "actions. Pass action_mask, with ones if every action is legal.",
+                stacklevel=3,
+            )
         carry = self.initial_carry() if carry is None else carry
         result, own = _for_one(self, role, obs, carry[role], mask)
         return result, {**carry, role: own}
