@@ -102,12 +102,14 @@ ALL_ON = {
     "max_grad_norm": 0.1,
     "update_epochs": 4,
 }
+# These need another setting below, or an own loss as in test_own_parts.py.
+APART = {"max_kl", "cg_damping", "target_kl", "extra_coef"}
 
 
 @pytest.mark.parametrize(
     ("settings", "names"),
     [
-        ({"adaptive_kl": 1e-4}, set(CONTINUOUS) - {"max_kl", "cg_damping", "target_kl"}),
+        ({"adaptive_kl": 1e-4}, set(CONTINUOUS) - APART),
         ({"target_kl": 1e-2}, {"target_kl"}),
         ({"algorithm": "trpo"}, {"max_kl", "cg_damping", "critic_lr", "critic_l2", "explore_coef"}),
     ],
