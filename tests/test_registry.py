@@ -140,6 +140,8 @@ def test_a_misspelt_privileged_key_is_refused_and_a_lone_one_needs_no_tuple():
         make_learner(Config(), env=env)
     env.privileged_obs = "goal"
     assert make_learner(Config(), env=env).model.actor_view.names == ("x",)
+    env.privileged_obs = None
+    assert make_learner(Config(), env=env).model.actor_view.names == ("goal", "x")
 
 
 def test_check_env_notices_actions_that_do_nothing():

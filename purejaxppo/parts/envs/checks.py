@@ -128,7 +128,7 @@ def _difference(first: PyTree, later: PyTree, source: str) -> str:
 def privileged_keys(env: Any, obs: PyTree, strict: bool) -> tuple[str, ...]:
     """The keys that the actor must not see. A misspelt one would show it the secret."""
     keys = list(obs) if isinstance(obs, Mapping) else []
-    given = getattr(env, "privileged_obs", ())
+    given = getattr(env, "privileged_obs", None) or ()
     named = [given] if isinstance(given, str) else list(given)
     for name in named:
         if strict and name not in keys:
