@@ -58,7 +58,7 @@ class Fleet:
             "policies", lambda state: flattened(learner.policy(state)), self._others
         )
         self._saved = self._jitted(
-            "saved", lambda state: flattened(to_canonical(learner, state)), self._others
+            "saved", lambda state: flattened(to_canonical(state)), self._others
         )
 
     # Bytes on each device
@@ -106,7 +106,7 @@ class Fleet:
 
     def restored(self, arrays: Arrays) -> State:
         """The inverse of `saved`."""
-        like = jax.eval_shape(functools.partial(to_canonical, self.learner), self.like)
+        like = jax.eval_shape(to_canonical, self.like)
         restore = self._jitted(
             "restore", lambda own: from_canonical(self.like, filled(like, own)), self._states
         )

@@ -104,24 +104,29 @@ class Policy(struct.PyTreeNode):
         self, obs: PyTree, carry: PyTree, start: Array, action_mask: Array | None
     ) -> tuple[Any, PyTree]:
         """The action distributions, and the actor's carry after each step."""
-        features, carries = self._features("actor", obs, carry, start)
-        return self._dist(features, action_mask), carries
+        outputs, carries = self.network("actor", obs, carry, start)
+        return self._dist(outputs, action_mask), carries
 
     def values(self, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
         """The values, and the critic's carry after each step."""
-        features, carries = self._features("critic", obs, carry, start)
-        output = self._critic_output(features)
+        outputs, carries = self.network("critic", obs, carry, start)
+        value = outputs[..., 0]
         if self.value_moments is not None:
-            output = self.value_moments.mean + self.value_moments.scale * output
-        return output, carries
+            value = self.value_moments.mean + self.value_moments.scale * value
+        return value, carries
+
+    def network(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
+        """One network's outputs [L, B, outputs], and its carry after each step."""
+        features, carries = self._features(role, obs, carry, start)
+        return self._head(role, features), carries
 
     def outputs(self, steps: Steps) -> Outputs:
         """Both networks, replayed from the stored carry. Values stay in the critic's units."""
         features, _ = self._features("actor", steps.obs, steps.carry["actor"], steps.start)
-        dist = self._dist(features, steps.action_mask)
+        dist = self._dist(self._head("actor", features), steps.action_mask)
         if not self.model.shared:
             features, _ = self._features("critic", steps.obs, steps.carry["critic"], steps.start)
-        return Outputs(dist, self._critic_output(features))
+        return Outputs(dist, self._head("critic", features)[..., 0])
 
     def for_env(self, dist: Any, sample: Array) -> Array:
         if isinstance(self.model.actions, Choices):
@@ -136,15 +141,14 @@ class Policy(struct.PyTreeNode):
             inputs = jax.tree.map(lambda x: x.astype(self.dtype), inputs)
         return network.features(self.params[owner], inputs, carry, start)
 
-    def _dist(self, features: Array, action_mask: Array | None) -> Any:
-        params = self.params["actor"]
-        outputs = self.model.actor.outputs(params, features)
+    def _head(self, role: str, features: Array) -> Array:
+        return getattr(self.model, role).outputs(self.params[role], features)
+
+    def _dist(self, outputs: Array, action_mask: Array | None) -> Any:
         if isinstance(self.model.actions, Choices):
             return self.model.actions.distribution(outputs, action_mask)
-        return self.model.actions.distribution(outputs, params.get("log_std"), self.min_std)
-
-    def _critic_output(self, features: Array) -> Array:
-        return self.model.critic.outputs(self.params["critic"], features)[..., 0]
+        log_std = self.params["actor"].get("log_std")
+        return self.model.actions.distribution(outputs, log_std, self.min_std)
 
     def __repr__(self) -> str:
         runs = _runs(self)

@@ -65,6 +65,9 @@ class Config:
     num_minibatches: int = _fixed(8, COUNT, "Gradient steps in one epoch.")
     update_epochs: int = _fixed(4, COUNT, "Passes over each rollout.")
     num_devices: int = _fixed(1, COUNT, "Devices that share the instances of one run.")
+    kernels: str = _fixed(
+        "auto", one_of("auto", "xla", "native"), "Whether a CPU runs the native kernels, or XLA."
+    )
 
     # Evaluation
     eval_every: int | None = _fixed(None, optional(COUNT), "Updates between evaluations.")

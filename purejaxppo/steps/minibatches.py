@@ -25,19 +25,24 @@ class Minibatches:
         return permutations(own_key(key), epochs, total).reshape(epochs, self.count, -1)
 
     def take(self, batch: Batch, index: Array) -> Batch:
-        """Gathered when needed, which spares a shuffled copy of the rollout."""
-        few = {name: getattr(batch, name) for name in _ALWAYS_USED}
-        few["mask"] = few["mask"].astype(jnp.float32)
-        few = self._take(Bundle.of(few, 2), index).open()
-        few["mask"] = few["mask"] > 0
-        carry = take(batch.carry, index) if self.sequences else batch.carry
-        return self._take(batch.replace(carry=None), index).replace(**few, carry=carry)
-
-    def _take(self, steps: PyTree, index: Array) -> PyTree:
-        if self.sequences:
-            return take(steps, (slice(None), index))
-        return add_axis(take(fold(steps), index))
+        return take_minibatch(batch, index, self.sequences)
 
     def __call__(self, key: Array, batch: Batch) -> Batch:
         """One epoch's minibatches, stacked along a first axis to scan over."""
         return jax.vmap(lambda index: self.take(batch, index))(self.orders(key, 1, batch)[0])
+
+
+def take_minibatch(batch: Batch, index: Array, sequences: bool) -> Batch:
+    """Gathered when needed, which spares a shuffled copy of the rollout."""
+
+    def taken(steps: PyTree) -> PyTree:
+        if sequences:
+            return take(steps, (slice(None), index))
+        return add_axis(take(fold(steps), index))
+
+    few = {name: getattr(batch, name) for name in _ALWAYS_USED}
+    few["mask"] = few["mask"].astype(jnp.float32)
+    few = taken(Bundle.of(few, 2)).open()
+    few["mask"] = few["mask"] > 0
+    carry = take(batch.carry, index) if sequences else batch.carry
+    return taken(batch.replace(carry=None)).replace(**few, carry=carry)

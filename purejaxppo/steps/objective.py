@@ -1,11 +1,11 @@
 """The loss on one minibatch, and the figures that are reported with it."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 
 from purejaxppo.maths import devices, losses
 from purejaxppo.maths.keys import streams
@@ -33,13 +33,12 @@ class Terms(NamedTuple):
         return self.actor + self.critic + self.extra
 
 
-@dataclasses.dataclass(frozen=True)
-class Objective:
-    cfg: Config
+class Objective(struct.PyTreeNode):
+    cfg: Config = struct.field(pytree_node=False)
     settings: Scalars
     policy: Policy
-    priors: Priors | None
-    extra_loss: ExtraLoss | None
+    priors: Priors | None = struct.field(pytree_node=False)
+    extra_loss: ExtraLoss | None = struct.field(pytree_node=False)
 
     def outputs(self, params: PyTree, batch: Batch) -> Outputs:
         return self.policy.replace(params=devices.shared(params)).outputs(batch)

@@ -41,5 +41,3 @@ class UpdateRule(NamedTuple):
 
     init: Callable[[PyTree], PyTree]
     update: Callable[[PyTree, PyTree, Batch, Context], tuple[PyTree, PyTree, Scalars]]
-    # (state, params) -> the state as a checkpoint holds it, with no flat vectors
-    named: Callable[[PyTree, PyTree], PyTree] = lambda state, params: state

@@ -52,4 +52,4 @@ def trpo(cfg: Config, custom: MakeOptimizer | None) -> UpdateRule:
         own = {"grad_norm": jnp.linalg.norm(gradient), "kl": after.kl, "step_fraction": fraction}
         return params, state, {**after.metrics, **fitted, **own}
 
-    return UpdateRule(critic.init, update, critic.named)
+    return UpdateRule(critic.init, update)

@@ -1,10 +1,13 @@
 """`make_learner`: from settings and users' own parts to a `Learner`."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 import jax
 
+from purejaxppo.kernels.choice import Kernels, choose_kernels
+from purejaxppo.kernels.descent import NativeDescent
 from purejaxppo.parts.envs.registry import as_env, full_name, name_of
 from purejaxppo.parts.envs.task import Randomize, Task
 from purejaxppo.parts.model import Agent, Model
@@ -91,12 +94,20 @@ def make_learner(
         cfg = cfg.replace(actor_obs=[name for name in view.names if name not in task.privileged])
     model = Model.build(cfg, agent, view, task.actions)
     refuse_meaningless(cfg, task, model, agent, optimizer is not None, update_rule is not None)
-    built_in = {"ppo": ppo, "trpo": trpo}[cfg.algorithm]
-    rule = built_in(cfg, optimizer) if update_rule is None else UpdateRule(*update_rule)
+    own = {"optimizer": optimizer, "extra_loss": extra_loss, "update_rule": update_rule}
+    own_parts = ["agent"] * (agent != Agent()) + [k for k, x in own.items() if x is not None]
+    kernels = choose_kernels(cfg, own_parts)
+    rule = _built_in(cfg, optimizer, kernels) if update_rule is None else UpdateRule(*update_rule)
     unused = unused_settings(cfg, model, optimizer is not None)
     kind = ShardedLearner if cfg.num_devices > 1 else Learner
     name = full_name(cfg.env) if cfg.env and env is None else name_of(task.env)
-    learner = kind(cfg, name, task, model, rule, extra_loss, unused)
+    learner = kind(cfg, name, task, model, rule, extra_loss, unused, kernels)
     if randomize or agent != Agent():  # so that a mistake in them shows now
         jax.eval_shape(learner.init, jax.random.key(0))
     return learner
+
+
+def _built_in(cfg: Config, optimizer: MakeOptimizer | None, kernels: Kernels) -> UpdateRule:
+    if kernels.library:
+        return ppo(cfg, optimizer, functools.partial(NativeDescent, library=kernels.library))
+    return {"ppo": ppo, "trpo": trpo}[cfg.algorithm](cfg, optimizer)

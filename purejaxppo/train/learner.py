@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purejaxppo.kernels.choice import Kernels
+from purejaxppo.kernels.networks import NativePolicy
 from purejaxppo.maths.keys import as_key, streams
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.parts.envs.task import Task
@@ -40,9 +42,10 @@ class Learner:
         rule: UpdateRule,
         extra_loss: ExtraLoss | None,
         unused: Mapping[str, str],
+        kernels: Kernels,
     ) -> None:
         self.cfg, self.task, self.model, self.rule = cfg, task, model, rule
-        self._extra_loss, self._unused = extra_loss, unused
+        self._extra_loss, self._unused, self.kernels = extra_loss, unused, kernels
         self._envs = VectorEnv(task, cfg.num_envs // cfg.num_devices, cfg.stagger_starts)
         self._minibatches = Minibatches(cfg.num_minibatches, sequences=model.recurrent)
         self._priors = None
@@ -57,8 +60,9 @@ class Learner:
 
     def collect(self, state: State) -> tuple[State, Rollout]:
         state, key = _next_key(state)
+        policy = self._for_rollout(self._acting(state))
         instances, carry, rollout = collect(
-            key, self._acting(state), self._envs, state.instances, state.carry, self.cfg.num_steps
+            key, policy, self._envs, state.instances, state.carry, self.cfg.num_steps
         )
         return state.replace(instances=instances, carry=carry), rollout
 
@@ -78,7 +82,7 @@ class Learner:
 
         def reestimate(params: PyTree) -> Batch:
             now = policy.replace(params=params, value_moments=value_moments)
-            anew = make_batch(cfg, settings, now, with_values(now, steps)[0])
+            anew = make_batch(cfg, settings, now, with_values(self._for_rollout(now), steps)[0])
             return in_critic_units(anew, value_moments, value_moments)
 
         # Update. The observation moments move only afterwards, so that the first ratio is 1.
@@ -174,6 +178,10 @@ class Learner:
 
     def _acting(self, state: State) -> Policy:
         return self.policy(state).replace(dtype=self.cfg.dtype)
+
+    def _for_rollout(self, policy: Policy) -> Policy:
+        library = self.kernels.library
+        return NativePolicy.of(policy, library, self.cfg.activation) if library else policy
 
     def _checked_env_params(self, values: Mapping[str, Any] | None) -> Scalars:
         checked = self.task.checked_parameters(values or {})

@@ -15,6 +15,7 @@ def banner(fleet: Fleet, seeds: range) -> str:
     parameters = sum(x.size for x in jax.tree.leaves(fleet.like.params))
     lines = {
         "device": f"{count}{device.device_kind}, jax {jax.__version__}",
+        "kernels": str(fleet.learner.kernels),
         "settings": ", ".join([*changed, "all else by default"]),
         "work": f"{cfg.num_updates:,} updates of {cfg.steps_per_update:,} steps",
         "seeds": f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"only {seeds[0]}",

@@ -9,7 +9,7 @@ from purejaxppo.host.saving.folder import CONFIG
 from purejaxppo.settings.config import FIELDS, Config
 from purejaxppo.train.state import EPISODES
 
-_MAY_CHANGE = ("total_timesteps", "num_devices")
+_MAY_CHANGE = ("total_timesteps", "num_devices", "kernels")
 
 
 def check_settings(folder: Path, cfg: Config, last: Checkpoint) -> None:

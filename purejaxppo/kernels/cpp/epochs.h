@@ -1,0 +1,121 @@
+// Epochs of clipped Adam steps, with the KL controls: the twin of `Descent.epochs` in
+// `steps/ppo.py`, of `steps/optimizer.py` and of `steps/pace.py`.
+#pragma once
+
+#include "gradient.h"
+
+namespace kernels {
+
+// A setting that is off has the value at which it does nothing. For `adaptive_kl` that is 0.
+struct StepSettings {
+  float lr, critic_lr, anneal, adam_eps, max_grad_norm, target_kl, adaptive_kl;
+  bool apart;  // the critic has an optimiser of its own
+};
+
+// What the KL has done to `lr`.
+struct Pace {
+  float factor;
+
+  float rate(const StepSettings& settings, Role role) const {
+    if (role == kCritic && settings.apart) return settings.critic_lr * settings.anneal;
+    float rate = settings.lr * settings.anneal * factor;
+    return settings.adaptive_kl > 0 ? bounded(rate) : rate;
+  }
+
+  void adapt(const StepSettings& settings, float kl) {
+    float wanted = settings.adaptive_kl, lr = settings.lr;
+    float change = kl > 2 * wanted ? 1 / 1.5f : kl < wanted / 2 && kl > 1e-7f ? 1.5f : 1;
+    if (wanted > 0 && lr > 0) factor = bounded(bounded(lr * factor) * change) / lr;
+  }
+
+  static float bounded(float rate) { return rate > 0 ? std::clamp(rate, 1e-5f, 1e-2f) : 0; }
+};
+
+// Adam (arXiv 1412.6980) for one network, with optax's constants.
+struct Adam {
+  explicit Adam(Index size) : mu(size), nu(size) {}
+
+  void begin_step(float rate, float gradient_scale) {
+    count += count < INT32_MAX;
+    scale_ = gradient_scale;
+    step_ = rate / (1 - std::pow(0.9f, float(count)));
+    debias_ = 1 / (1 - std::pow(0.999f, float(count)));
+  }
+
+  // m = β₁m + (1 - β₁)g        v = β₂v + (1 - β₂)g²        θ -= rate · m̂ / (√v̂ + ε)
+  void step(const Block& block, const float* gradient, float* weights, float eps) {
+    float *first = mu.data(), *second = nu.data(), scale = scale_, step = step_, debias = debias_;
+    for (Index i = block.first, end = block.end; i < end; i += kLanes) {
+      Vec g = scale * load(gradient + i);
+      Vec m = 0.9f * load(first + i) + 0.1f * g, v = 0.999f * load(second + i) + 0.001f * (g * g);
+      store(first + i, m);
+      store(second + i, v);
+      add_to(weights + i, -step * (m / (sqrt(v * debias) + eps)));
+    }
+  }
+
+  Floats mu, nu;
+  int32_t count = 0;
+
+ private:
+  float scale_ = 0, step_ = 0, debias_ = 0;
+};
+
+// Over the minibatches that ran. Each figure is weighted by the samples that count.
+struct Totals {
+  double samples, grad_norm;
+  std::array<double, kNumFigures> figures;
+};
+
+class Descent {
+ public:
+  explicit Descent(Gradient& gradient)
+      : adam{Adam(gradient.networks[kActor].layout.size),
+             Adam(gradient.networks[kCritic].layout.size)},
+        gradient_(gradient) {}
+
+  void epoch(Team& team, const Objective& objective, const StepSettings& settings,
+             const Minibatch* minibatches, Index count) {
+    if (stopped) return;
+    Totals before = totals;
+    for (Index i = 0; i < count; ++i) step(team, objective, settings, minibatches[i]);
+    double kl = totals.figures[kKl] - before.figures[kKl];
+    stopped = kl / std::max(totals.samples - before.samples, 1.0) > 1.5f * settings.target_kl;
+  }
+
+  std::array<Adam, 2> adam;
+  Pace pace{1};
+  bool stopped = false;
+  Totals totals{};
+
+ private:
+  void step(Team& team, const Objective& objective, const StepSettings& settings,
+            const Minibatch& minibatch) {
+    Gradient::Figures figures = gradient_.compute(team, objective, minibatch);
+    pace.adapt(settings, figures[kKl] / std::max(minibatch.count, 1.0f));
+
+    float squares[2] = {};
+    for (const Block& block : gradient_.blocks) squares[block.role] += block.squares;
+    float whole_norm = std::sqrt(squares[kActor] + squares[kCritic]);
+    for (Role role : kRoles) {
+      float norm = settings.apart ? std::sqrt(squares[role]) : whole_norm;
+      float limit = settings.max_grad_norm;
+      adam[role].begin_step(pace.rate(settings, role), norm <= limit ? 1 : limit / norm);
+    }
+    team.each(gradient_.blocks.size(), [&](Index task) {
+      const Block& block = gradient_.blocks[task];
+      Network& network = gradient_.networks[block.role];
+      adam[block.role].step(block, network.gradients.data(), network.weights.data(),
+                            settings.adam_eps);
+      gradient_.mirror(block);
+    });
+
+    totals.samples += minibatch.count;
+    totals.grad_norm += minibatch.count * whole_norm;
+    for (int i = 0; i < kNumFigures; ++i) totals.figures[i] += figures[i];
+  }
+
+  Gradient& gradient_;
+};
+
+}  // namespace kernels

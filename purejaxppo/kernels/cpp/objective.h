@@ -1,0 +1,109 @@
+// PPO's loss and its derivative in the networks' outputs: the twin of `steps/objective.py`.
+#pragma once
+
+#include <array>
+#include <variant>
+
+#include "distributions.h"
+
+namespace kernels {
+
+// A setting that is off has the value at which it does nothing.
+struct Objective {
+  float clip_eps, value_clip, ent_coef, vf_coef, critic_l2;
+  const bool* mask;  // these five are [samples]
+  const float *old_log_prob, *old_value, *advantage, *target;
+  std::variant<Categorical, Gaussian> distribution;
+};
+
+struct Minibatch {
+  const int32_t* samples;
+  Index size;
+  float count;            // of the samples that count
+  float mean, deviation;  // by which advantages are standardised
+};
+
+// Each is summed over the samples that count.
+enum Figure { kPolicyLoss, kValueLoss, kEntropy, kApproxKl, kClipFraction, kKl, kNumFigures };
+using FigureSums = std::array<Vec, kNumFigures>;
+
+// One vector of a minibatch's samples. Past its end, the last one repeats and does not count.
+struct Lanes {
+  Lanes(const bool* mask, const Minibatch& minibatch, Index first) {
+    Mask inside{};
+    for (int i = 0; i < kLanes; ++i) {
+      samples[i] = minibatch.samples[std::min(first + i, minibatch.size - 1)];
+      inside[i] = first + i < minibatch.size ? -1 : 0;
+    }
+    counts = inside & (gather(mask, samples) > 0);
+  }
+
+  Vec masked(Vec x) const { return counts ? x : Vec{}; }
+
+  Ints samples{};
+  Mask counts;
+};
+
+inline Minibatch describe(const Objective& objective, const int32_t* samples, Index size,
+                          bool standardize) {
+  Minibatch minibatch{samples, size, 0, 0, 1};
+  Vec count{}, total{}, squares{};
+  for (Index first = 0; first < size; first += kLanes) {
+    Lanes lanes(objective.mask, minibatch, first);
+    count += lanes.masked(splat(1));
+    total += lanes.masked(gather(objective.advantage, lanes.samples));
+  }
+  minibatch.count = sum(count);
+  if (!standardize || size == 1) return minibatch;
+
+  float share = 1 / std::max(minibatch.count, 1.0f);
+  minibatch.mean = sum(total) * share;
+  for (Index first = 0; first < size; first += kLanes) {
+    Lanes lanes(objective.mask, minibatch, first);
+    Vec gap = lanes.masked(gather(objective.advantage, lanes.samples) - minibatch.mean);
+    squares += gap * gap;
+  }
+  minibatch.deviation = std::sqrt(sum(squares) * share) + 1e-8f;
+  return minibatch;
+}
+
+// -min(ρA, clip(ρ, 1 - ε, 1 + ε)A) - ent_coef · H
+template <typename Distribution>
+void actor_loss(const Objective& objective, const Distribution& distribution,
+                const Minibatch& minibatch, const Lanes& lanes, Rows outputs, Rows kept,
+                float* log_std_gradient, FigureSums& figures) {
+  Measures now = distribution.measure(outputs, lanes.samples, kept);
+  Vec advantage = gather(objective.advantage, lanes.samples);
+  advantage = (advantage - minibatch.mean) / minibatch.deviation;
+  Vec log_ratio = lanes.masked(now.log_prob - gather(objective.old_log_prob, lanes.samples));
+  Vec ratio = exp(log_ratio), plain = ratio * advantage;
+  Vec clipped = clip(ratio, 1 - objective.clip_eps, 1 + objective.clip_eps) * advantage;
+  Mask is_clipped = clipped < plain;
+
+  figures[kPolicyLoss] -= lanes.masked(is_clipped ? clipped : plain);
+  figures[kEntropy] += lanes.masked(now.entropy);
+  figures[kApproxKl] += ratio - 1 - log_ratio;
+  figures[kClipFraction] += abs(ratio - 1) > objective.clip_eps ? splat(1) : Vec{};
+  figures[kKl] += lanes.masked(now.kl);
+
+  Vec weight = lanes.masked(splat(1 / std::max(minibatch.count, 1.0f)));
+  Vec by_log_prob = lanes.masked((is_clipped ? Vec{} : -weight) * advantage * ratio);
+  distribution.backward(outputs, lanes.samples, kept, by_log_prob, -objective.ent_coef * weight,
+                        log_std_gradient);
+}
+
+// vf_coef · ½ max((V - R)², (clip(V, V_old - c, V_old + c) - R)²)
+inline void critic_loss(const Objective& objective, const Minibatch& minibatch, const Lanes& lanes,
+                        float* outputs, FigureSums& figures) {
+  Vec value = load(outputs), old = gather(objective.old_value, lanes.samples);
+  Vec target = gather(objective.target, lanes.samples), error = value - target;
+  Vec held = clip(value, old - objective.value_clip, old + objective.value_clip) - target;
+  Mask is_held = abs(held) > abs(error);
+  error = is_held ? held : error;
+
+  figures[kValueLoss] += lanes.masked(0.5f * error * error);
+  Vec weight = lanes.masked(splat(objective.vf_coef / std::max(minibatch.count, 1.0f)));
+  store(outputs, is_held ? Vec{} : weight * error);
+}
+
+}  // namespace kernels

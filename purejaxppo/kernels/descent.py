@@ -1,0 +1,148 @@
+"""PPO's epochs as one native call. Arrays go in the order in which `cpp/handlers.cc` reads them."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import dataclasses
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purejaxppo.kernels.dispatch import native_or
+from purejaxppo.kernels.library import Library
+from purejaxppo.kernels.networks import ROLES, from_order, in_order, inputs, widths
+from purejaxppo.maths import devices
+from purejaxppo.maths.statistics import count, standardize
+from purejaxppo.parts.actions import Choices
+from purejaxppo.steps.objective import Objective
+from purejaxppo.steps.ppo import Descent, DescentState, Learned, Plan, Totals
+from purejaxppo.types import Array, Batch, PyTree, Scalars
+
+# Each setting, with the value at which it does nothing.
+_LOSS = {"clip_eps": math.inf, "value_clip": math.inf, "ent_coef": 0, "vf_coef": 0, "critic_l2": 0}
+_STEP = dict.fromkeys(("lr", "critic_lr", "anneal", "adam_eps"), 0.0) | {
+    "max_grad_norm": math.inf,
+    "target_kl": math.inf,
+    "adaptive_kl": 0,
+}
+_FIGURES = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "kl")
+
+
+@dataclasses.dataclass(frozen=True)
+class NativeDescent(Descent):
+    library: Library
+
+    def epochs(
+        self, objective: Objective, anneal: Array, batch: Batch, learned: Learned, plan: Plan
+    ) -> tuple[Learned, Totals]:
+        args = objective, anneal, batch, learned, plan
+        if devices.number() > 1:  # they must add up their gradients before each step
+            return super().epochs(*args)
+        return native_or(self._epochs, Descent(**_fields(self)).epochs, *args)
+
+    def gradient(
+        self, objective: Objective, params: PyTree, minibatch: Batch, key: Array
+    ) -> tuple[PyTree, Scalars]:
+        return native_or(self._gradient, super().gradient, objective, params, minibatch, key)
+
+    def _epochs(
+        self, objective: Objective, anneal: Array, batch: Batch, learned: Learned, plan: Plan
+    ) -> tuple[Learned, Totals]:
+        (params, (moments, pace), stopped), (orders, _) = learned, plan
+        rates = {role: rate for rate, roles in self.optimizer.groups.items() for role in roles}
+        adam = {role: moments[rate][0] for role, rate in rates.items()}
+        arrays, attributes = self._problem(objective, params, batch)
+        arrays += [orders, *_settings(objective.settings | {"anneal": anneal}, _STEP)]
+        arrays += [pace.factor, stopped]
+        results = [jax.ShapeDtypeStruct((len(_FIGURES) + 2,), jnp.float32), pace.factor, stopped]
+        for role in ROLES:
+            steps, mu, nu = adam[role].count, adam[role].mu[role], adam[role].nu[role]
+            arrays += [steps, *in_order(mu), *in_order(nu)]
+            results += [steps, *in_order(params[role]) * 3]
+
+        epochs = self.library.kernel(
+            "epochs",
+            results,
+            **attributes,
+            **dict(zip(("epochs", "minibatches", "minibatch_size"), orders.shape, strict=True)),
+            standardize=int(self.cfg.normalize_advantages == "minibatch"),
+            apart=int(len(moments) > 1),
+        )
+        totals, factor, stopped, *rest = epochs(*arrays)
+
+        found, params, moments = iter(rest), dict(params), dict(moments)
+        for role, rate in rates.items():
+            steps, (own, *others) = next(found), moments[rate]
+            params[role], mu, nu = (_network(params[role], found) for _ in range(3))
+            own = own._replace(count=steps, mu=own.mu | {role: mu}, nu=own.nu | {role: nu})
+            moments[rate] = (own, *others)
+        state = DescentState(moments, pace.replace(factor=factor))
+        figures = self._figures(totals) | {"grad_norm": totals[-2]}
+        return Learned(params, state, stopped), (totals[-1], figures)
+
+    def _gradient(
+        self, objective: Objective, params: PyTree, minibatch: Batch, key: Array
+    ) -> tuple[PyTree, Scalars]:
+        if self.cfg.normalize_advantages == "minibatch":
+            advantage = standardize(minibatch.advantage, minibatch.mask)
+            minibatch = minibatch.replace(advantage=advantage)
+        if "critic_l2" in objective.settings:  # each device adds its share
+            share = {"critic_l2": objective.settings["critic_l2"] / devices.number()}
+            objective = objective.replace(settings=objective.settings | share)
+        arrays, attributes = self._problem(objective, params, minibatch)
+        results = [jax.ShapeDtypeStruct((len(_FIGURES),), jnp.float32)]
+        results += [x for role in ROLES for x in in_order(params[role])]
+
+        size, samples = minibatch.mask.size, count(minibatch.mask)
+        gradient = self.library.kernel("gradient", results, **attributes, minibatch_size=size)
+        totals, *rest = devices.total(gradient(*arrays, samples))
+
+        found = iter(rest)
+        grads = {role: _network(params[role], found) for role in ROLES}
+        return grads, self._figures(totals / jnp.maximum(samples, 1))
+
+    def _problem(
+        self, objective: Objective, params: PyTree, batch: Batch
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The arrays and the attributes that say what the loss is."""
+        policy, actions = objective.policy, objective.policy.model.actions
+        arrays: list[Any] = []
+        for role in ROLES:
+            arrays += [*in_order(params[role]), inputs(policy, role, batch.obs)]
+        arrays += _settings(objective.settings, _LOSS)
+        arrays += [batch.mask, batch.log_prob, batch.value, batch.advantage, batch.target]
+        arrays += [batch.action]
+        attributes = {
+            **{f"{role}_widths": widths(params[role]) for role in ROLES},
+            "activation": self.cfg.activation,
+            "samples": batch.mask.size,
+            "watches_kl": int(self.watches_kl),
+        }
+        if isinstance(actions, Choices):
+            legal = jax.tree.leaves(batch.action_mask)
+            arrays += legal
+            sizes = np.array(actions.sizes, np.int64)
+            attributes |= {"num_stds": 0, "choices": sizes, "masked": len(legal)}
+        else:
+            arrays += _settings(objective.settings, {"min_std": 0})
+            attributes["num_stds"] = actions.size
+        return arrays + (jax.tree.leaves(batch.dist) if self.watches_kl else []), attributes
+
+    def _figures(self, totals: Array) -> Scalars:
+        names = _FIGURES if self.watches_kl else _FIGURES[:-1]
+        return {name: totals[i] for i, name in enumerate(names)}
+
+
+def _fields(descent: Descent) -> dict[str, Any]:
+    return {field.name: getattr(descent, field.name) for field in dataclasses.fields(Descent)}
+
+
+def _settings(settings: Scalars, wanted: dict[str, float]) -> list[Array]:
+    return [settings.get(name, jnp.float32(off)) for name, off in wanted.items()]
+
+
+def _network(like: PyTree, arrays: Iterator[Array]) -> PyTree:
+    """The next arrays, as a network's tree."""
+    return from_order(like, list(itertools.islice(arrays, len(jax.tree.leaves(like)))))
