@@ -2,11 +2,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= $(VENV)-peers
+CUDA ?= $(VENV)-cuda
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
-ALONE := learning phases tricks growth start runs sweeps population
+CPP := $(wildcard purejaxppo/kernels/cpp/*)
+ALONE := kernels learning phases tricks growth start runs sweeps population
 
-.PHONY: demo test test-full test-long lint bench bench-gpu results $(ALONE:%=bench-%)
+.PHONY: demo test test-full test-long lint bench bench-gpu bench-h100 results $(ALONE:%=bench-%)
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
@@ -25,6 +27,7 @@ test-long: $(VENV)/ready
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -34,6 +37,9 @@ bench: $(VENV)/ready $(PEERS)/ready
 bench-gpu: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.accelerator --peer-python $(PEERS)/bin/python $(ARGS)
 
+bench-h100: $(CUDA)/ready
+	$(CUDA)/bin/python -m benchmarks.h100 --peer-packages $(CUDA)/peers
+
 results: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.results --peer-python $(PEERS)/bin/python $(ARGS)
 
@@ -41,7 +47,8 @@ results: $(VENV)/ready $(PEERS)/ready
 $(ALONE:%=bench-%): bench-%: $(VENV)/ready
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
-$(VENV)/ready: pyproject.toml requirements-dev.txt requirements-jax.txt
+# Installing compiles the native kernels.
+$(VENV)/ready: pyproject.toml requirements-dev.txt requirements-jax.txt $(CPP)
 	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed." if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -r requirements-dev.txt -e ".[all]"
@@ -50,4 +57,12 @@ $(VENV)/ready: pyproject.toml requirements-dev.txt requirements-jax.txt
 $(PEERS)/ready: benchmarks/requirements-peers.txt requirements-jax.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet -r benchmarks/requirements-peers.txt
+	touch $@
+
+# XLA's compiler for CUDA, which takes about 6 GB and needs no GPU.
+$(CUDA)/ready: pyproject.toml requirements-jax.txt
+	python3.12 -m venv $(CUDA)
+	$(CUDA)/bin/python -m pip install --quiet -r requirements-jax.txt -e ".[cuda]"
+	$(CUDA)/bin/python -m pip install --quiet --no-deps --upgrade --target $(CUDA)/peers \
+		$$(grep -E '^(rejax|gymnax)' benchmarks/requirements-peers.txt)
 	touch $@

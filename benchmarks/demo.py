@@ -4,7 +4,7 @@ import time
 
 import jax
 
-from purejaxppo import evaluate, load_config, make_train
+from purejaxppo import evaluate, load_config, make_learner, make_train
 
 SEEDS = 8
 
@@ -14,6 +14,7 @@ def main() -> None:
     keys = jax.random.split(jax.random.key(0), SEEDS)
     steps = cfg.num_updates * cfg.num_envs * cfg.num_steps
     print(f"{cfg.env}: {SEEDS} seeds of {steps:,} steps, on {jax.devices()[0].device_kind}")
+    print(f"kernels: {make_learner(cfg).kernels}")
     train = jax.jit(jax.vmap(make_train(cfg)))
 
     began = time.perf_counter()

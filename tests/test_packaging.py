@@ -9,17 +9,27 @@ from hatchling.builders.wheel import WheelBuilder
 from uv import find_uv_bin
 
 from purejaxppo.settings.presets import presets
-from tests.commands import ROOT
+from tests.commands import COMMAND, ROOT
 from tests.test_notebooks import INSTALL
 
 GIT_URL = f"git+{ROOT.as_uri()}"  # so it installs the last commit
 
 
+def wheel_in(folder):
+    (path,) = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
+    return path
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    folder = str(tmp_path_factory.mktemp("wheel"))
-    (path,) = WheelBuilder(str(ROOT)).build(directory=folder, versions=["standard"])
-    return path
+    return wheel_in(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture
+def wheel_without_compiler(tmp_path):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CXX", str(tmp_path / "no-compiler"))
+        return wheel_in(tmp_path)
 
 
 @pytest.fixture
@@ -37,13 +47,25 @@ def call(tmp_path):
 def assert_trains_quietly(call):
     done = call("venv/bin/purejaxppo", "train", "CartPole-v1")
     assert "preset of CartPole-v1" in done.stdout
+    assert "kernels     native" in done.stdout
     assert done.stderr == ""
 
 
-def test_the_wheel_holds_the_presets_and_the_marker_of_types(wheel):
-    with zipfile.ZipFile(wheel) as archive:
+def test_the_wheel_holds_the_presets_and_the_marker_of_types(wheel_without_compiler):
+    with zipfile.ZipFile(wheel_without_compiler) as archive:
         files = set(archive.namelist())
     assert {"purejaxppo/py.typed", *(f"purejaxppo/configs/{x}.yaml" for x in presets())} <= files
+
+
+@pytest.mark.slow
+def test_without_a_compiler_it_still_trains_and_says_why_it_is_slower(
+    wheel_without_compiler, tmp_path, call
+):
+    assert wheel_without_compiler.endswith("py3-none-any.whl")
+    with zipfile.ZipFile(wheel_without_compiler) as archive:
+        archive.extractall(tmp_path)  # the working folder, so Python takes this copy
+    done = call(*COMMAND, "train", "CartPole-v1", "--total-timesteps", "4096")
+    assert "XLA, as the faster native kernels are not built" in done.stdout
 
 
 @pytest.mark.install

@@ -93,6 +93,14 @@ def test_the_same_under_every_kind_of_state(tmp_path, settings, parts):
     assert_same(load_policy(tmp_path / "half", agent=parts.get("agent")), whole.policy)
 
 
+def test_a_run_goes_on_under_the_other_kernels(runs, half, capsys):
+    resume(half, env=Walk(), kernels="xla", callbacks=[lambda state, _: state.update == 7])
+    assert "kernels     XLA" in capsys.readouterr().out
+    found = resume(half, env=Walk(), kernels="native")
+    assert_close(found.policy, load_policy(runs / "whole"))
+    assert kept(half)[-1] == 10
+
+
 def test_a_checkpoint_names_adams_moments_as_the_parameters(runs):
     arrays = checkpoints.latest(runs / "whole").arrays
     path = "actor.torso.Dense_0.kernel"

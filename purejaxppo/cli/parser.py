@@ -115,6 +115,7 @@ def _resume(parser: _Parser) -> None:
     _number(parser, "--total-timesteps", "A new total, over which the learning rate anneals.")
     _number(parser, "--checkpoint-every", "Updates between checkpoints. Default: as before.")
     _number(parser, "--num-devices", "Another number of devices to share the instances.")
+    parser.add_argument("--kernels", help="auto, xla or native. Default: as before.")
     parser.add_argument("--env", help=_OWN_ENV)
     _hosts(parser)
 

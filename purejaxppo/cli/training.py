@@ -52,6 +52,7 @@ def resume(args: argparse.Namespace) -> int:
         args.folder,
         total_timesteps=args.total_timesteps,
         num_devices=args.num_devices,
+        kernels=args.kernels,
         checkpoint_every=args.checkpoint_every,
         keep_metrics=False,
         env=typed_env(args.env),

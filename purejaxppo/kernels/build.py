@@ -21,6 +21,7 @@ LIBRARIES = Path(__file__).parent / "lib"
 # No -ffast-math: NaN, infinity and the order of each sum must be kept.
 FLAGS = ("-std=c++17", "-O3", "-fno-math-errno", "-ffp-contract=fast", "-pthread")
 _SHARED = ("-shared", "-fPIC", "-fvisibility=hidden")
+NOT_BUILT = "The native kernels were not built. They need GCC or Clang."
 
 
 class InstructionSet(NamedTuple):
@@ -80,4 +81,4 @@ if __name__ == "__main__":
     try:
         print("Built", *(path.name for path in build()), "in", LIBRARIES)
     except (OSError, subprocess.CalledProcessError) as error:
-        sys.exit(f"The native kernels were not built. They need GCC or Clang. {error}")
+        sys.exit(f"{NOT_BUILT} {error}")

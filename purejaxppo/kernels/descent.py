@@ -1,11 +1,11 @@
 """PPO's epochs as one native call. Arrays go in the order in which `cpp/handlers.cc` reads them."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
 
-import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -92,8 +92,8 @@ class NativeDescent(Descent):
             share = {"critic_l2": objective.settings["critic_l2"] / devices.number()}
             objective = objective.replace(settings=objective.settings | share)
         arrays, attributes = self._problem(objective, params, minibatch)
-        results = [jax.ShapeDtypeStruct((len(_FIGURES),), jnp.float32)]
-        results += [x for role in ROLES for x in in_order(params[role])]
+        weights = [x for role in ROLES for x in in_order(params[role])]
+        results = [jax.ShapeDtypeStruct((len(_FIGURES),), jnp.float32), *weights]
 
         size, samples = minibatch.mask.size, count(minibatch.mask)
         gradient = self.library.kernel("gradient", results, **attributes, minibatch_size=size)

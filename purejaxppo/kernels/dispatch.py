@@ -23,11 +23,11 @@ _native_or.multiple_results = True
 def native_or(native: Callable, definition: Callable, *args: PyTree) -> PyTree:
     """`native(*args)`, which must equal `definition(*args)`. Neither may close over a tracer."""
     leaves, tree = jax.tree.flatten(args)
-    returned = []
+    returned: list[Any] = []
 
     def flat(function: Callable) -> Flat:
         def on_leaves(*leaves: Array) -> list[Array]:
-            results, structure = jax.tree.flatten(function(*tree.unflatten(leaves)))
+            results, structure = jax.tree.flatten(function(*jax.tree.unflatten(tree, leaves)))
             returned[:] = [structure]
             return results
 

@@ -28,8 +28,8 @@ def in_order(network: PyTree) -> list[Array]:
 def from_order(like: PyTree, arrays: list[Array]) -> PyTree:
     """The inverse of `in_order`."""
     tree = jax.tree.structure(like)
-    places = in_order(tree.unflatten(range(tree.num_leaves)))
-    return tree.unflatten([arrays[i] for i in np.argsort(places)])
+    places = in_order(jax.tree.unflatten(tree, range(len(arrays))))
+    return jax.tree.unflatten(tree, [arrays[i] for i in np.argsort(places)])
 
 
 def widths(network: PyTree) -> np.ndarray:
@@ -76,7 +76,9 @@ class NativePolicy(Policy):
     @classmethod
     def of(cls, policy: Policy, library: Library, activation: str) -> Self:
         weights = {role: packed(policy.params[role]) for role in ROLES}
-        return cls(**fields_of(policy, Policy), weights=weights, library=library, activation=activation)
+        return cls(
+            **fields_of(policy, Policy), weights=weights, library=library, activation=activation
+        )
 
     def network(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
         def definition(policy: Policy, obs: PyTree, start: Array) -> Array:

@@ -4,7 +4,10 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from purejaxppo.maths import backend
 from purejaxppo.types import Array
+
+_UNROLL = 16
 
 
 def estimate_advantages(
@@ -36,7 +39,11 @@ def estimate_advantages(
         return weight * advantage, advantage
 
     _, advantage = jax.lax.scan(
-        step, jnp.zeros_like(error[0]), (error, decay, weight), reverse=True
+        step,
+        jnp.zeros_like(error[0]),
+        (error, decay, weight),
+        reverse=True,
+        unroll=backend.unroll(_UNROLL),
     )
     return advantage, value + weight * advantage
 
@@ -51,7 +58,7 @@ def running_returns(
         total = gamma * so_far + reward
         return jnp.where(done, 0.0, total), total
 
-    return jax.lax.scan(step, so_far, (reward, done))
+    return jax.lax.scan(step, so_far, (reward, done), unroll=backend.unroll(_UNROLL))
 
 
 def coming_endings(ending: Array, done: Array, horizon: int) -> Array:

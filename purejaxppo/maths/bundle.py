@@ -72,12 +72,14 @@ class Bundle(struct.PyTreeNode):
         return self.tree.unflatten([found[index] for index in range(len(found))])
 
 
-def bundled_scan(step: Callable, carry: PyTree, xs: PyTree, leading: int = 0) -> tuple[Any, Any]:
+def bundled_scan(
+    step: Callable, carry: PyTree, xs: PyTree, leading: int = 0, unroll: int = 1
+) -> tuple[Any, Any]:
     """`jax.lax.scan`, for outputs that share `leading` axes."""
 
     def bundled(carry: PyTree, x: PyTree) -> tuple[PyTree, Bundle]:
         carry, outputs = step(carry, x)
         return carry, Bundle.of(outputs, leading)
 
-    carry, outputs = jax.lax.scan(bundled, carry, xs)
+    carry, outputs = jax.lax.scan(bundled, carry, xs, unroll=unroll)
     return carry, outputs.open()

@@ -20,7 +20,21 @@ _FEW_INPUTS, _MANY_INPUTS = 32, 128
 def affine(x: Array, kernel: Array, bias: Array) -> Array:
     """`x @ kernel + bias`, for x [rows, inputs], in the precision of x."""
     kernel, bias = kernel.astype(x.dtype), bias.astype(x.dtype)
-    return _cpu_affine(x, kernel, bias) if backend.is_cpu() else x @ kernel + bias
+    if backend.is_cpu():
+        return _cpu_affine(x, kernel, bias)
+    return (_narrow_product if kernel.shape[1] <= _NARROW else jnp.matmul)(x, kernel) + bias
+
+
+@jax.custom_jvp
+def _narrow_product(x: Array, kernel: Array) -> Array:
+    """Its gradient in x is elementwise, so XLA fuses it with the activation's."""
+    return x @ kernel
+
+
+_narrow_product.defjvps(
+    lambda dx, _, x, kernel: jnp.stack([(dx * column).sum(1) for column in kernel.T], axis=1),
+    lambda dkernel, _, x, kernel: x @ dkernel,
+)
 
 
 @jax.custom_jvp

@@ -3,15 +3,11 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 
-from purejaxppo.maths.bundle import Bundle
 from purejaxppo.maths.devices import own_key
 from purejaxppo.maths.shuffle import permutations
 from purejaxppo.maths.trees import add_axis, fold, take
-from purejaxppo.types import Array, Batch, PyTree
-
-_ALWAYS_USED = ("log_prob", "value", "advantage", "target", "mask")
+from purejaxppo.types import Array, Batch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,15 +30,7 @@ class Minibatches:
 
 def take_minibatch(batch: Batch, index: Array, sequences: bool) -> Batch:
     """Gathered when needed, which spares a shuffled copy of the rollout."""
-
-    def taken(steps: PyTree) -> PyTree:
-        if sequences:
-            return take(steps, (slice(None), index))
-        return add_axis(take(fold(steps), index))
-
-    few = {name: getattr(batch, name) for name in _ALWAYS_USED}
-    few["mask"] = few["mask"].astype(jnp.float32)
-    few = taken(Bundle.of(few, 2)).open()
-    few["mask"] = few["mask"] > 0
-    carry = take(batch.carry, index) if sequences else batch.carry
-    return taken(batch.replace(carry=None)).replace(**few, carry=carry)
+    steps = batch.replace(carry=None)
+    if sequences:
+        return take(steps, (slice(None), index)).replace(carry=take(batch.carry, index))
+    return add_axis(take(fold(steps), index)).replace(carry=batch.carry)

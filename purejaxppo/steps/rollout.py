@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from purejaxppo.maths.bundle import Bundle, bundled_scan
+from purejaxppo.maths.bundle import Bundle
 from purejaxppo.maths.devices import own_key
 from purejaxppo.maths.keys import split, streams
 from purejaxppo.maths.statistics import masked_mean, sums
@@ -13,6 +13,7 @@ from purejaxppo.maths.trees import add_axis, fold, take, unfold
 from purejaxppo.parts.envs.task import Instance
 from purejaxppo.parts.policy import Carry, Policy
 from purejaxppo.steps.instances import VectorEnv
+from purejaxppo.steps.starts import Starts
 from purejaxppo.types import Array, PyTree, Report, Rollout, Steps
 
 AnySteps = TypeVar("AnySteps", bound=Steps)
@@ -38,23 +39,25 @@ def collect(
     policy, bundle, carry = jax.lax.stop_gradient((policy, bundle, carry))
     action_key, step_key, reset_key = streams(own_key(key), 3)
 
-    def step(loop: tuple, randomness: tuple[Array, Array]) -> tuple[tuple, tuple]:
-        (bundle, starts, carry), (noise, keys) = loop, randomness
-        instances, starts = envs.restart(bundle.open(), starts, policy.env_params)
+    def step(loop: tuple, fresh: Instance, randomness: tuple[Array, Array]) -> tuple[tuple, tuple]:
+        (bundle, carry), (noise, keys) = loop, randomness
+        instances = envs.restart(bundle.open(), fresh, policy.env_params)
         dist, carry, seen = decide(policy, instances.current, carry)
         action = dist.draw(noise)
         actions = unfold(policy.for_env(dist, action), envs.num_envs)
         instances, now, report = envs.step(keys, instances, actions, policy.env_params)
         record = unfold((seen, dist, action), envs.num_envs), now, report
-        return (Bundle.of(instances, 1), starts, carry), record
+        return (Bundle.of(instances, 1), carry), record
 
     # Drawn in one go: at each step, the generator would cost more than a small environment.
     instances = bundle.open()
     like = jax.eval_shape(decide, policy, instances.current, carry["actor"])[0]
     noise = like.noise(action_key, (num_steps,))
     keys = split(step_key, (num_steps, envs.num_envs))
-    loop = (bundle, envs.empty_starts(reset_key, instances), carry["actor"])
-    (bundle, _, actor_carry), (decided, now, reports) = bundled_scan(step, loop, (noise, keys), 1)
+    starts = Starts(envs.task, policy.env_params, reset_key, envs.num_envs, num_steps)
+    (bundle, actor_carry), (decided, now, reports) = starts.scan(
+        step, (bundle, carry["actor"]), (noise, keys), done=lambda loop: loop[0].open().done
+    )
 
     def per_agent(x: Array) -> Array:
         return jnp.repeat(x, envs.task.num_agents, axis=1)

@@ -43,6 +43,7 @@ def resume(
     *,
     total_timesteps: int | None = None,
     num_devices: int | None = None,
+    kernels: str | None = None,
     callbacks: Sequence[Callback] = (),
     checkpoint_every: int | None = None,
     progress: bool = True,
@@ -62,7 +63,7 @@ def resume(
             f"run from {folder / CONFIG}, with --init-policy {folder}."
         )
     _check_parts(folder, manifest.own_parts, given_parts(parts))
-    changes = {"total_timesteps": total_timesteps, "num_devices": num_devices}
+    changes = {"total_timesteps": total_timesteps, "num_devices": num_devices, "kernels": kernels}
     cfg = before.replace(**{name: x for name, x in changes.items() if x is not None})
     cfg = hosts.over_all_hosts(cfg)
     if every := optional(COUNT).apply("checkpoint_every", checkpoint_every):

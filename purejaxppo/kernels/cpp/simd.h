@@ -145,7 +145,8 @@ inline Vec exp(Vec x) {
   x = clip(x, -87.0f, 89.0f);
   Vec rounded = x * 1.44269504f + kRounder, n = rounded - kRounder;
   Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts, the first one exact
-  Vec series = polynomial(r, 1.f, 1.f, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
+  Vec series =
+      polynomial(r, 1.f, 1.f, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
   Vec half_power = (Vec)((((Ints)rounded + 126) & 0xFF) << 23);  // 2¹²⁸ itself is no float
   return 2 * series * half_power;
 }

@@ -1,0 +1,32 @@
+"""Compile the native kernels into a wheel, or in place for an editable install."""
+
+import runpy
+import subprocess
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class KernelsHook(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        kernels = runpy.run_path(str(Path(self.root, "purejaxppo/kernels/build.py")))
+        self.scratch = tempfile.TemporaryDirectory()
+        in_place = version == "editable"
+        try:
+            built = kernels["build"](kernels["LIBRARIES"] if in_place else Path(self.scratch.name))
+        except (OSError, subprocess.CalledProcessError) as error:
+            self.app.display_warning(f"{kernels['NOT_BUILT']} Training will take XLA. {error}")
+            return
+        if not in_place:
+            build_data["force_include"] |= {
+                str(path): f"purejaxppo/kernels/lib/{path.name}" for path in built
+            }
+            # The kernels use nothing of Python's, so one wheel serves all its versions.
+            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            build_data.update(tag=f"py3-none-{platform}", pure_python=False)
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self.scratch.cleanup()
