@@ -31,10 +31,10 @@ def measured(name: str, args: argparse.Namespace) -> dict[tuple[str, str], Round
         job = {"settings": settings, "seeds": seeds, "repeats": args.repeats}
         return run_side(side, job, args.peer_python)
 
-    rounds = defaultdict(list)
+    rounds, pairs = defaultdict(list), [pair for pair in PAIRS[name] if pair[1] in args.peers]
     for _ in range(args.rounds):
-        found = {side: figures(side) for side in dict.fromkeys(sum(PAIRS[name], ()))}
-        for ours, theirs in PAIRS[name]:
+        found = {side: figures(side) for side in dict.fromkeys(sum(pairs, ()))}
+        for ours, theirs in pairs:
             check_equal_work(found[ours], found[theirs])
             rounds[ours, theirs].append((found[ours], found[theirs]))
     return rounds
@@ -65,6 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True, help="the Python that has the peers")
     parser.add_argument("--workloads", nargs="+", choices=list(PAIRS), default=list(PAIRS))
+    parser.add_argument("--peers", nargs="+", choices=list(TITLES), default=list(TITLES))
     parser.add_argument("--rounds", type=int, default=3, help="processes for each side")
     parser.add_argument("--repeats", type=int, default=2, help="timed runs in one; the best counts")
     parser.add_argument("--updates", type=int, help="shorten every workload, to try the benchmark")

@@ -11,7 +11,7 @@ import pytest
 from purejaxppo import Config, evaluate, load_policy, make_learner, make_train, resume, run, sweep
 from purejaxppo.host.saving import checkpoints
 from tests.commands import assert_same_run
-from tests.envs import Everything, Walk
+from tests.envs import SPACES, Everything, Walk
 from tests.helpers import KEY, assert_close, assert_same, distance, run_of, small, trained
 
 SCALED = {"normalize_obs": True, "normalize_reward": True, "normalize_value": True}
@@ -51,6 +51,26 @@ def test_the_raw_gradient_is_that_of_the_whole_batch(devices):
     assert found[1].env_errors > 0  # so the devices count different numbers of samples
     assert distance(found[0].params, before.params) > 0.1
     assert_close(found, wanted)
+
+
+def test_the_native_kernels_add_up_the_whole_batchs_gradient():
+    """With this ε Adam's step is in proportion to the gradient, so a wrong factor would show."""
+    options = {"critic_l2": 0.1, "ent_coef": 0.1, "lr": 1, "adam_eps": 10, "max_grad_norm": None}
+    cfg, env = (
+        small(**WHOLE | options, kernels="native"),
+        Walk(faults=0.3, action_space=SPACES["box"]),
+    )
+    before, wanted, found = on_one_and_on_many(cfg, 4, env=env)
+    assert distance(found[0].params, before.params) > 0.01
+    assert_close(found, wanted)
+
+
+def test_a_vmap_over_sharded_keys_gives_the_runs_of_one_device():
+    train = jax.jit(jax.vmap(make_train(small(2, adam_eps=1e-2), env=Walk())))
+    keys, mesh = jax.random.split(KEY, 4), jax.sharding.Mesh(jax.devices(), ("runs",))
+    spread = train(jax.device_put(keys, jax.NamedSharding(mesh, jax.P("runs"))))
+    assert len(spread.metrics.entropy.sharding.device_set) == 4
+    assert_close(spread.state.params, train(keys).state.params)
 
 
 def own_rule(params, state, batch, context):

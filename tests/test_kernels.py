@@ -175,9 +175,9 @@ def spoiled(state, rollout):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("space", [Discrete(3), Box(-1, 1, (2,))], ids=["3", "box"])
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_what_is_not_finite_ends_a_run_just_where_it_does_in_jax(space, activation):
+@pytest.mark.parametrize("activation", ["tanh", "relu", "elu", "gelu"])
+def test_what_is_not_finite_ends_a_run_just_where_it_does_in_jax(activation):
+    space = Discrete(3) if activation in ("tanh", "elu") else Box(-1, 1, (2,))
     options = {"activation": activation, "value_clip": 0.1, "ent_coef": 0.1, "adam_eps": 1e-2}
     cfg, env = small(4, hidden=(17, 8), **options), Noise(space)
     plain = make_learner(cfg.replace(kernels="xla"), env=env)

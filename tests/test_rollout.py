@@ -8,6 +8,8 @@ from flax import struct
 from gymnasium.spaces import Discrete
 
 from purejaxppo import TimeStep, evaluate, make_learner, make_train
+from purejaxppo.maths import backend
+from purejaxppo.steps.starts import Starts
 from tests.envs import Bandit, Counter, Walk
 from tests.helpers import (
     KEY,
@@ -57,8 +59,12 @@ class RandomStarts:
         return (), TimeStep(obs=jnp.zeros(2, jnp.uint32), terminated=action == 1)
 
 
-@pytest.mark.parametrize("num_envs", [1, 7, 50])
-def test_no_start_is_used_twice_and_vmap_changes_none(num_envs):
+@pytest.mark.parametrize(
+    ("num_envs", "way"), [(1, "cpu"), (7, "cpu"), (50, "cpu"), (7, "all at once"), (7, "spans")]
+)
+def test_no_start_is_used_twice_and_vmap_changes_none(num_envs, way, monkeypatch):
+    monkeypatch.setattr(backend, "is_cpu", lambda: way == "cpu")
+    monkeypatch.setattr(Starts, "_are_cheap", lambda _: way == "all at once")
     cfg = small(num_envs=num_envs, num_steps=200)
     learner = make_learner(cfg, env=RandomStarts())
 

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
+from jax.extend.core import jaxprs_in_params
 
-from purejaxppo import make_train
+from purejaxppo import make_learner, make_train
 from purejaxppo.maths import backend, keys
 from purejaxppo.maths.bundle import Bundle, bundled_scan
 from purejaxppo.maths.orthogonal import orthogonal_matrices
 from purejaxppo.maths.shuffle import permutations
 from purejaxppo.parts.layers import Conv, Dense
+from purejaxppo.steps import starts
 from tests.envs import Everything
 from tests.helpers import KEY, assert_close, assert_same, small
 
@@ -136,9 +138,11 @@ def test_the_accelerators_program_lowers_without_callback_or_float64(dtype, monk
         assert word not in text
 
 
-def test_the_accelerators_code_trains_as_the_cpus_does(monkeypatch):
+@pytest.mark.parametrize("num_steps", [32, 31], ids=["refills between spans", "direct resets"])
+def test_the_accelerators_code_trains_as_the_cpus_does(num_steps, monkeypatch):
     """So the pool of resets gives each episode the start that a direct reset gives it."""
-    cfg = small(3, env="CartPole-v1", num_envs=20, num_steps=32)
+    cfg = small(3, env="CartPole-v1", num_envs=20, num_steps=num_steps)
+    monkeypatch.setattr(starts, "_CHEAP_BYTES", 0)
 
     def outcome():
         out = jax.jit(jax.vmap(make_train(cfg)))(jax.random.split(KEY, 2))
@@ -148,6 +152,28 @@ def test_the_accelerators_code_trains_as_the_cpus_does(monkeypatch):
     monkeypatch.setattr(backend, "is_cpu", lambda: False)
     assert on_cpu[1].min() > 8  # more than one refill
     assert_close(outcome(), on_cpu, atol=1e-4)
+
+
+def decisions_in_each_step(program, num_steps, trips=1):
+    """The loops of unknown length and the branches that run at least once for each step."""
+    for step in program.eqns:
+        if step.primitive.name in ("while", "cond") and trips >= num_steps:
+            yield step.primitive.name
+        times = step.params["length"] if step.primitive.name == "scan" else 1
+        for inner in jaxprs_in_params(step.params):
+            yield from decisions_in_each_step(inner, num_steps, trips * times)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Breakout-MinAtar"])
+def test_an_accelerator_waits_for_no_decision_within_a_step(name, monkeypatch):
+    def found():
+        learner = make_learner(small(env=name, num_steps=32))
+        program = jax.make_jaxpr(learner.collect)(jax.eval_shape(learner.init, KEY))
+        return list(decisions_in_each_step(program.jaxpr, 32))
+
+    assert found() == ["while"]  # a CPU refills its pool on demand
+    monkeypatch.setattr(backend, "is_cpu", lambda: False)
+    assert found() == []
 
 
 def test_a_suite_is_imported_without_its_plotting_libraries_but_can_still_draw():

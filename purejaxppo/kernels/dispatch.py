@@ -58,12 +58,16 @@ def _batched(args: Sequence, axes: Sequence, native: Flat, definition: Flat) -> 
     return results, [0] * len(results)
 
 
-def _lowered(context: Any, *args: Any, native: Flat, definition: Flat) -> Any:
+def runs_natively(context: Any) -> bool:
+    """Whether the program that is being lowered is for this process's CPU, and in one piece."""
     program = context.module_context
-    runs_here = tuple(program.platforms) == ("cpu",) and not program.lowering_parameters.for_export
+    here = tuple(program.platforms) == ("cpu",) and not program.lowering_parameters.for_export
     # Outside `shard_map`, XLA divides the work among the devices, and it cannot divide a kernel.
-    whole = getattr(program.axis_context, "num_devices", 1) == 1
-    return mlir.lower_fun(native if runs_here and whole else definition)(context, *args)
+    return here and getattr(program.axis_context, "num_devices", 1) == 1
+
+
+def _lowered(context: Any, *args: Any, native: Flat, definition: Flat) -> Any:
+    return mlir.lower_fun(native if runs_natively(context) else definition)(context, *args)
 
 
 ad.primitive_jvps[_native_or] = _differentiated

@@ -30,6 +30,7 @@ def as_key(key: Array) -> Array:
     return jax.random.wrap_key_data(data[-2:], impl="threefry2x32")
 
 
+@jax.jit  # so that it is traced once
 def derive(key: Array, number: Array | int) -> Array:
     """In place of `fold_in`, for an array of numbers too. Different numbers give different keys."""
     left, right = jnp.unstack(jax.random.key_data(key))

@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purejaxppo.maths.keys import derive, draw
 from purejaxppo.types import Array
 
 _STEPS = 40  # each multiplies a small singular value by 1.5
@@ -33,12 +32,13 @@ def orthogonal_matrices(key: Array, shapes: Sequence[tuple[int, int]]) -> list[A
         with jax.default_matmul_precision("highest"):
             return 1.5 * x - 0.5 * x @ (x.mT @ x)
 
-    found = {}
+    total = sum(long * short * len(members) for (long, short), members in groups.items())
+    unused, found = jax.random.normal(key, (total,), jnp.float32), {}
     for (long, short), members in groups.items():
         sides = np.array([sorted(shapes[index], reverse=True) for index in members])
         rows, columns = sides.T[..., None, None]
         inside = (jnp.arange(long)[:, None] < rows) & (jnp.arange(short) < columns)
-        noise = draw(jax.random.normal, derive(key, members[0]), inside.shape)
+        noise, unused = unused[: inside.size].reshape(inside.shape), unused[inside.size :]
         # Scaled to well under the largest singular value at which the iteration converges, √3.
         x = jnp.where(inside, noise, 0.0) / (math.sqrt(long) + math.sqrt(short) + 4)
         x = jax.lax.fori_loop(0, _STEPS, step, x)

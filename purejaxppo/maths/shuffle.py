@@ -5,6 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
+from purejaxppo.maths import backend
 from purejaxppo.maths.keys import mix, split
 from purejaxppo.types import Array
 
@@ -26,14 +27,16 @@ def permutations(key: Array, count: int, size: int) -> Array:
 
     rows = 1 << (math.isqrt(size).bit_length() - 1)
     columns = -(-size // rows)
-    round_keys = jax.random.key_data(split(key, (_ROUNDS, count, 1)))[..., 1]
+    round_keys = jax.random.key_data(split(key, (_ROUNDS // 2, 2, count, 1)))[..., 1]
+
+    def two_rounds(index: Array, keys: Array) -> tuple[Array, None]:
+        row, column = index % rows, index // rows
+        row = (row + _hash(column ^ keys[0])) % rows
+        column = (column + _hash(row ^ keys[1])) % columns
+        return column * rows + row, None
 
     def scramble(index: Array) -> Array:
-        row, column = index % rows, index // rows
-        for first, second in zip(round_keys[::2], round_keys[1::2], strict=True):
-            row = (row + _hash(column ^ first)) % rows
-            column = (column + _hash(row ^ second)) % columns
-        return column * rows + row
+        return jax.lax.scan(two_rounds, index, round_keys, unroll=backend.unroll(_ROUNDS))[0]
 
     index = scramble(jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (count, size)))
     if rows * columns > size:

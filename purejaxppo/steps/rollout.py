@@ -92,16 +92,17 @@ def with_values(policy: Policy, steps: AnySteps) -> tuple[AnySteps, PyTree]:
     policy, steps_seen = jax.lax.stop_gradient((policy, steps))
     value, carries = policy.values(steps_seen.obs, steps_seen.carry["critic"], steps.start)
     length, rows = value.shape
+    times = jnp.arange(length)[:, None]
 
     def value_one_each(todo: tuple[Array, Array]) -> tuple[Array, Array]:
         next_value, pending = todo
         time = pending.argmax(axis=0)
         obs, carry = take((steps_seen.next_obs, carries), (time, jnp.arange(rows)))
         found, _ = policy.values(add_axis(obs), carry, jnp.zeros((1, rows), bool))
-        hit = pending & (jnp.arange(length)[:, None] == time)
+        hit = pending & (times == time)
         return jnp.where(hit, found, next_value), pending & ~hit
 
-    pending = steps.truncated.at[-1].set(True) & ~steps.terminated
+    pending = (steps.truncated | (times == length - 1)) & ~steps.terminated
     following = jnp.where(steps.terminated, 0.0, jnp.roll(value, -1, axis=0))
     next_value, _ = jax.lax.while_loop(
         lambda todo: todo[1].any(), value_one_each, (following, pending)

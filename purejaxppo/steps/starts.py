@@ -1,9 +1,9 @@
 """Where a rollout's episodes get their first states. No start is ever used twice.
 
 Under `vmap` a reset cannot hide behind an `if`, so the obvious code resets every instance at every
-step and throws nearly all away. That is best only for the cheapest resets, which are then all
-drawn in one go. Otherwise the k-th episode to begin in a rollout takes `reset(derive(key, k))`,
-and a pool caches the next few.
+step and throws nearly all away. That is best only for the cheapest resets on an accelerator, which
+are then all drawn in one go. Otherwise the k-th episode to begin in a rollout takes
+`reset(derive(key, k))`, and a pool caches the next few.
 """
 
 import dataclasses
@@ -24,6 +24,7 @@ from purejaxppo.parts.envs.task import Instance, Task
 from purejaxppo.types import Array, PyTree, Scalars
 
 _CHEAP_BYTES, _CHEAP_NUMBERS = 128, 512  # that one reset returns, and that it computes
+_UNROLL = 4
 _SPANS = (4, 5, 3, 6, 7, 2)  # steps between an accelerator's refills, the best first
 
 Step = Callable[[Any, Instance, PyTree], tuple[Any, PyTree]]
@@ -45,12 +46,15 @@ class Starts:
 
     def scan(self, step: Step, loop: Any, xs: PyTree, done: Callable[[Any], Array]) -> tuple:
         """A scan of `step(loop, fresh, x)`. `fresh` is an unused start wherever `done(loop)`."""
+        if backend.is_cpu() or not self._are_cheap():
+            return self._scan_with_pool(step, loop, xs, done)
+        every = unfold(self._resets(jnp.arange(self.num_steps * self.num_envs)), self.num_steps)
+        return bundled_scan(lambda loop, x: step(loop, *x), loop, (every, xs), 1, _UNROLL)
+
+    def _are_cheap(self) -> bool:
         reset = jax.jit(self.task.reset).trace(self.key, self.params)
-        if size_of(reset.out_info) <= _CHEAP_BYTES and _work(reset.jaxpr.jaxpr) <= _CHEAP_NUMBERS:
-            every = self._resets(jnp.arange(self.num_steps * self.num_envs))
-            xs = unfold(every, self.num_steps), xs
-            return bundled_scan(lambda loop, x: step(loop, *x), loop, xs, 1, backend.unroll(4))
-        return self._scan_with_pool(step, loop, xs, done)
+        small = size_of(reset.out_info) <= _CHEAP_BYTES
+        return small and _work(reset.jaxpr.jaxpr) <= _CHEAP_NUMBERS
 
     def _scan_with_pool(self, step: Step, loop: Any, xs: PyTree, done: Callable) -> tuple:
         # A CPU refills the pool in the step that needs it. An accelerator would wait for its host

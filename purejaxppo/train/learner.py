@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from purejaxppo.kernels.choice import Kernels
+from purejaxppo.kernels.merging import merged
 from purejaxppo.kernels.networks import NativePolicy
 from purejaxppo.maths.keys import as_key, streams
 from purejaxppo.maths.statistics import Moments
+from purejaxppo.maths.trees import select
 from purejaxppo.parts.envs.task import Task
 from purejaxppo.parts.model import Model
 from purejaxppo.parts.observations import updated_moments
@@ -54,6 +56,8 @@ class Learner:
         built_with = {**(task.env.arguments if task.is_suite else {}), **cfg.env_params}
         timing = cfg.max_episode_steps, cfg.action_repeat
         self.origin = Origin(env_name, Params(built_with), *timing, task.masked)
+        if kernels.library:
+            self.step = merged(self.step)  # type: ignore[method-assign]
 
     def step(self, state: State) -> tuple[State, Metrics]:
         return self.update(*self.collect(state))
@@ -104,7 +108,7 @@ class Learner:
         # Report. A run that has diverged keeps the last that it learned while finite.
         diverged = state.diverged | has_diverged(params, figures, rollout)
         before = {name: getattr(state, name) for name in learned}
-        kept = jax.lax.cond(diverged, lambda: before, lambda: learned)
+        kept = select(diverged, before, learned)
         state = state.replace(
             **kept, update=state.update + 1, running_returns=running_returns, diverged=diverged
         )

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from purejaxppo.maths.bundle import bundled_scan
 from purejaxppo.parts.envs.task import Randomize
 from purejaxppo.parts.model import Agent
 from purejaxppo.parts.policy import Policy
@@ -16,7 +17,7 @@ from purejaxppo.steps.objective import ExtraLoss
 from purejaxppo.steps.optimizer import MakeOptimizer
 from purejaxppo.train.build import make_learner
 from purejaxppo.train.evaluator import Evaluator
-from purejaxppo.train.state import State
+from purejaxppo.train.state import State, apart_for_each_key
 from purejaxppo.types import Array, Evaluation, Metrics, PyTree
 
 
@@ -58,7 +59,7 @@ def make_train(
     evaluate = Evaluator(learner, env) if learner.cfg.eval_every else None
 
     def train(key: Array, **overrides: Any) -> Output:
-        state = learner.init(key, **overrides)
+        state = apart_for_each_key(learner.init(key, **overrides))
         state, metrics, evals = scan_updates(
             learner.cfg, lambda state, _: learner.step(state), evaluate, state
         )
@@ -90,5 +91,5 @@ def scan_updates(
     # Otherwise XLA would fold the settings into the loop, and round unlike a run in chunks.
     state = jax.lax.optimization_barrier(state)
     evals = no_evaluation((cfg.num_updates // every, cfg.eval_episodes)) if every else None
-    (state, evals), metrics = jax.lax.scan(one, (state, evals), jnp.arange(cfg.num_updates))
+    (state, evals), metrics = bundled_scan(one, (state, evals), jnp.arange(cfg.num_updates))
     return state, metrics, evals

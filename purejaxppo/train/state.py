@@ -36,6 +36,16 @@ class State(struct.PyTreeNode):
     diverged: Array
 
 
+def apart_for_each_key(state: State) -> State:
+    """The same, but a `vmap` over keys sees at once which fields will differ between runs.
+
+    Otherwise it finds that out by tracing the whole loop again and again.
+    """
+    either = state.key[0] > 0
+    apart = jax.tree.map(lambda x: jax.lax.select(either, x, x), state)
+    return apart.replace(update=state.update, settings=state.settings, env_params=state.env_params)
+
+
 def checked_overrides(
     cfg: Config, unused: Mapping[str, str], overrides: Mapping[str, Any]
 ) -> Scalars:

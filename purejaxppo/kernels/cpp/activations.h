@@ -38,8 +38,7 @@ void with_activation(Activation kind, Use use) {
     case Activation::kTanh:
       return use([](Vec x) {
         Vec y = tanh(x);
-        // Exactly flat where it is saturated, or a huge input would make a huge gradient.
-        return Activated{y, abs(x) >= 9 ? Vec{} : 1 - y * y};
+        return Activated{y, 1 - y * y};
       });
     case Activation::kRelu:
       return use([](Vec x) { return Activated{x < 0 ? Vec{} : x, x > 0 ? splat(1) : Vec{}}; });

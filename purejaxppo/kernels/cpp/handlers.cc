@@ -14,7 +14,7 @@ Layout layout_named(const Call& call, std::string_view name, Index num_stds = 0)
 }
 
 // A thread is woken only for work that takes several times as long as waking it.
-Index threads_worth(Index multiplications) { return 1 + multiplications / (1 << 23); }
+Index threads_worth(Index multiplications) { return 1 + multiplications / (1 << 21); }
 
 Inputs read_inputs(Arrays& arrays, Index size) {
   if (arrays.next_is<bool>()) return {nullptr, arrays.read<bool>(size)};

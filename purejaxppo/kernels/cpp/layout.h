@@ -66,8 +66,12 @@ struct Layout {
     auto matrix = [&](Index rows, Index columns, Index place, Index row_step, Index column_step) {
       auto* array = next(rows * columns);
       for (Index i = 0; i < rows; ++i) {
-        for (Index j = 0; j < columns; ++j) {
-          visit(array[i * columns + j], place + i * row_step + j * column_step);
+        auto* row = array + i * columns;
+        Index first = place + i * row_step;
+        if (column_step == 1) {  // apart, so that the compiler copies whole vectors
+          for (Index j = 0; j < columns; ++j) visit(row[j], first + j);
+        } else {
+          for (Index j = 0; j < columns; ++j) visit(row[j], first + j * column_step);
         }
       }
     };

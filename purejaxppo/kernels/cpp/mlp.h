@@ -141,7 +141,7 @@ class Tile {
       if (inputs.booleans) {
         std::copy_n(inputs.booleans + samples[row] * width, width, to);
       } else {
-        std::copy_n(inputs.floats + samples[row] * width, width, to);
+        copy(inputs.floats + samples[row] * width, width, to);
       }
     }
   }

@@ -43,6 +43,16 @@ inline void store(float* to, Vec x) { std::memcpy(to, &x, sizeof x); }
 inline void add_to(float* to, Vec x) { store(to, load(to) + x); }
 inline Vec splat(float x) { return x - Vec{}; }
 
+// A few floats are not worth a call to the library.
+inline void copy(const float* from, Index size, float* to) {
+  if (size >= 4 && size <= 8) {
+    std::memcpy(to, from, 16);
+    std::memcpy(to + size - 4, from + size - 4, 16);
+  } else {
+    std::memcpy(to, from, 4 * size);
+  }
+}
+
 // Lane i gets data[rows[i] * stride].
 template <typename T>
 Vec gather(const T* data, Ints rows, Index stride = 1) {
@@ -159,12 +169,13 @@ inline Vec log(Vec x) {
   return __builtin_convertvector(n, Vec) * 0.69314718f + series + (x - x);
 }
 
-// A minimax fit on [-9, 9], with a relative error of 2e-8 before rounding. Beyond, tanh is ±1.
+// A minimax fit on [-9, 9], with a relative error of 2e-8 before rounding. Beyond, it is exactly
+// ±1: with any slope left there, a huge input would make a huge gradient.
 inline Vec tanh(Vec x) {
-  x = clip(x, -9.0f, 9.0f);
-  Vec square = x * x;
-  return x * polynomial(square, 1.f, 0.133839803f, 3.49899615e-3f, 2.0661264e-5f, 1.34198242e-8f) /
-         polynomial(square, 1.f, 0.467173018f, 2.58902067e-2f, 3.2910385e-4f, 7.80473025e-7f);
+  Vec square = x * x, sign = (Vec)(((Ints)x & INT32_MIN) | (Ints)splat(1));
+  Vec above = polynomial(square, 1.f, 0.133839803f, 3.49899615e-3f, 2.0661264e-5f, 1.34198242e-8f);
+  Vec below = polynomial(square, 1.f, 0.467173018f, 2.58902067e-2f, 3.2910385e-4f, 7.80473025e-7f);
+  return square >= 81 ? sign : x * above / below;
 }
 
 inline Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
