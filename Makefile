@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 CPP := $(wildcard purejaxppo/kernels/cpp/*)
 ALONE := kernels learning phases tricks growth start runs sweeps population
 
-.PHONY: demo test test-full test-long lint bench bench-gpu bench-h100 results $(ALONE:%=bench-%)
+.PHONY: demo test test-full test-long lint bench bench-parity bench-gpu bench-h100 results $(ALONE:%=bench-%)
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
@@ -33,6 +33,9 @@ lint: $(VENV)/ready
 
 bench: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.speed --peer-python $(PEERS)/bin/python $(ARGS)
+
+bench-parity: $(VENV)/ready $(PEERS)/ready
+	$(BIN)/python -m benchmarks.parity --peer-python $(PEERS)/bin/python $(ARGS)
 
 bench-gpu: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.accelerator --peer-python $(PEERS)/bin/python $(ARGS)

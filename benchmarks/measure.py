@@ -13,6 +13,11 @@ from benchmarks.common import peak_mib
 EVAL_EPISODES = 64
 
 
+def for_seeds(train: Callable, keys: jax.Array) -> tuple[Callable, jax.Array]:
+    """The function to compile and its argument. One seed takes no `vmap`."""
+    return (train, keys[0]) if len(keys) == 1 else (jax.vmap(train), keys)
+
+
 def measure(
     train: Callable, keys: jax.Array, repeats: int, trace: str | None = None
 ) -> tuple[Any, dict[str, Any]]:
@@ -20,8 +25,7 @@ def measure(
 
     With a folder in `trace`, one more run leaves a profile there.
     """
-    single = len(keys) == 1
-    function, argument = (train, keys[0]) if single else (jax.vmap(train), keys)
+    function, argument = for_seeds(train, keys)
     began = time.perf_counter()
     compiled = jax.jit(function).lower(argument).compile()
     compile_seconds = time.perf_counter() - began
@@ -41,7 +45,7 @@ def measure(
         with jax.profiler.trace(trace):
             jax.block_until_ready(compiled(argument))
         figures["kernels"] = _longest_kernels(Path(trace))
-    return jax.tree.map(lambda x: x[None], out) if single else out, figures
+    return jax.tree.map(lambda x: x[None], out) if len(keys) == 1 else out, figures
 
 
 def _longest_kernels(trace: Path) -> list[tuple[str, float]]:

@@ -7,6 +7,7 @@ import time
 import jax
 
 from benchmarks.common import header, in_fresh_process, peak_mib, row, spread, workload
+from benchmarks.measure import for_seeds
 from purejaxppo import Config, make_train, run
 
 CHECKPOINTS = 2  # in a run of about ten seconds: many times as often as by default
@@ -30,7 +31,7 @@ def with_logs(cfg: Config, seeds: int) -> float:
 
 def speed_ratios(cfg: Config, seeds: int, rounds: int) -> list[float]:
     train, keys = make_train(cfg), jax.random.split(jax.random.key(0), seeds)
-    function, argument = (train, keys[0]) if seeds == 1 else (jax.vmap(train), keys)
+    function, argument = for_seeds(train, keys)
     bare = jax.jit(function).lower(argument).compile()
     with_logs(cfg, seeds)  # fills the compilation cache
     ratios = []

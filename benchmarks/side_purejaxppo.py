@@ -26,10 +26,12 @@ def run(
     instances = out.state.instances.open()
     running = instances.current.time * ~instances.done
     steps = out.metrics.episode_length_sum.sum() + running.sum()
+    returns = jax.vmap(score)(out.policy)
     return figures | {
         "env_steps": int(steps),
         "gradient_steps": int(optax.tree.get(out.state.rule_state, "count").sum()),
-        "final_return": float(jax.vmap(score)(out.policy).mean()),
+        "final_return": float(returns.mean()),
+        "seed_returns": returns.mean(axis=1).tolist(),
     }
 
 

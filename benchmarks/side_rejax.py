@@ -76,10 +76,12 @@ def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
         act = algo.make_act(state)
         return evaluate(act, key, algo.env, algo.env_params, EVAL_EPISODES, limit)[1]
 
+    returns = jax.vmap(score)(state)
     return figures | {
         "env_steps": int(state.global_step.sum()),
         "gradient_steps": int(state.actor_ts.step.sum()),
-        "final_return": float(jax.vmap(score)(state).mean()),
+        "final_return": float(returns.mean()),
+        "seed_returns": returns.mean(axis=1).tolist(),
     }
 
 

@@ -29,9 +29,11 @@ def least_needed(learner: Learner, state: PyTree) -> int:
     """A floor under one run's bytes on each of its devices, which needs no compilation."""
     cfg = learner.cfg
     samples = cfg.num_steps * cfg.num_envs * learner.task.num_agents
-    # The critic takes the whole rollout at once.
+    # In XLA the critic takes the whole rollout at once.
     critic = state.params[learner.model.body("critic")[0]]
     widest = max((x.shape[-1] for x in jax.tree.leaves(critic) if x.ndim > 1), default=1)
+    if learner.kernels.library:
+        widest = 1
     per_step = size_of(learner.task.obs_spec) + 4 * (_SCALARS_PER_STEP + widest)
     return (2 * size_of(state) + samples * per_step) // cfg.num_devices
 

@@ -38,6 +38,7 @@ _ARITHMETIC = """
 _STRUCTURE = ("call", "case", "constant", "return", "while")
 
 Op = Any  # of MLIR
+Renaming = dict[Any, ir.Value]
 
 _mark = Primitive("merged")
 _mark.def_impl(lambda x: x)
@@ -51,8 +52,8 @@ def merged(function: Callable) -> Callable:
     call = jax.jit(function)
 
     @functools.wraps(function)
-    def marked(*args: PyTree) -> PyTree:
-        (first, *others), tree = jax.tree.flatten(call(*args))
+    def marked(*args: PyTree, **keywords: PyTree) -> PyTree:
+        (first, *others), tree = jax.tree.flatten(call(*args, **keywords))
         return jax.tree.unflatten(tree, [_mark.bind(first), *others])
 
     return marked
@@ -110,7 +111,7 @@ class _Program:
         for call in waiting:
             if _name(call) == "call":
                 (body,) = self._blocks(call)
-                renamed = dict(zip(body.arguments, call.operands, strict=True))
+                renamed: Renaming = dict(zip(body.arguments, call.operands, strict=True))
                 *originals, end = _ops(body)
                 for original in originals:
                     waiting.append(original.clone(ir.InsertionPoint(call)).operation)
@@ -122,7 +123,8 @@ class _Program:
 
     def _stages(self, block: ir.Block) -> list[tuple[bool, list[Op]]]:
         """Operations that fit and others, in turn. Each comes as late as its users allow."""
-        stages, needed_by = defaultdict(list), defaultdict(int)
+        stages = defaultdict(list)
+        needed_by: dict[Op, int] = defaultdict(int)
         for op in reversed(_ops(block)[:-1]):
             if _name(op) != "constant":
                 stage = needed_by[op]  # counted from the end; the even ones fit
@@ -140,8 +142,8 @@ class _Program:
         uses = {x: _uses_outside(x, members) for op in ops for x in op.results}
         outputs = [x for x, later in uses.items() if later]
 
-        # XLA aborts if it simplifies away all uses of such a call's argument. So the call hands each
-        # back, and a barrier hides which are constants. Handing back what it writes into would copy.
+        # XLA aborts if it simplifies away all uses of such a call's argument. So a barrier hides
+        # which are constants, and the call hands each back, unless it surely uses it in place.
         written = {before for op in ops for before, after in _in_place(op) if uses[after]}
         returned = outputs + [x for x in inputs if x not in written]
         with ir.InsertionPoint(self._module.body):
@@ -181,7 +183,7 @@ def _name(op: Op) -> str:
     return "" if _WISHES in op.attributes else op.operation.name.partition(".")[2]
 
 
-def _rewire(outer: Op, renamed: dict[ir.Value, ir.Value]) -> None:
+def _rewire(outer: Op, renamed: Renaming) -> None:
     for op in _nested([outer]):
         for number, x in enumerate(op.operands):
             if x in renamed:
