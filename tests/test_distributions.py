@@ -125,3 +125,9 @@ def test_a_beta_is_finite_at_its_bounds():
 def test_other_action_spaces_are_refused(space):
     with pytest.raises(ValueError, match="action_space must be"):
         read_action_space(space)
+
+
+def test_rounding_alone_gives_next_to_no_kl():
+    logits = jax.random.normal(KEY, (100, 18))
+    kl = Categorical.from_logits(logits).kl(Categorical.from_logits(logits + 0.3))
+    assert jnp.abs(kl).max() < 1e-10

@@ -113,7 +113,7 @@ def test_a_checkpoint_names_adams_moments_as_the_parameters(runs):
 def test_the_canonical_form_loses_nothing(num_envs):
     learner = make_learner(small(num_envs=num_envs, critic_lr=0.1), env=Upgraded())
     state = jax.jit(lambda key: learner.step(learner.init(key))[0])(KEY)
-    canonical = to_canonical(learner, state)
+    canonical = to_canonical(state)
     assert not any("/" in name for name in flattened(canonical))
     back = from_canonical(state, filled(canonical, flattened(canonical)))
     assert_same(flattened(back), flattened(state))

@@ -30,10 +30,10 @@ def test_gradients_are_clipped_by_the_norm_of_their_group(groups, expected):
         dict.fromkeys(("actor", "critic"), jnp.zeros(())),
     )
     grads, rates = {"actor": 3.0, "critic": 4.0}, {"lr": 1.0, "critic_lr": 10.0}
-    weights, _, norm = optimizer.step(
-        optimizer.weights(zeros), optimizer.init(zeros), grads, rates, {"max_grad_norm": 0.5}
+    params, _, norm = optimizer.step(
+        zeros, optimizer.init(zeros), grads, rates, {"max_grad_norm": 0.5}
     )
-    assert_close(-jnp.array(list(weights.params.values())), expected)
+    assert_close(-jnp.array(list(params.values())), expected)
     assert_close(norm, 5)
 
 

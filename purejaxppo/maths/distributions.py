@@ -119,7 +119,14 @@ class Categorical(Distribution):
         return self._kl(other)[..., None]
 
     def _kl(self, other: Self) -> Array:
-        return _sum(jnp.exp(self.log_probs) * (self.log_probs - other.log_probs))
+        """Σ p′ - p is 0, and adding it makes each term second-order in the rise of log p.
+
+        Otherwise rounding alone would give `adaptive_kl` a KL for a policy that has not moved.
+        """
+        prob, rise = jnp.exp(self.log_probs), other.log_probs - self.log_probs
+        near = jnp.abs(rise) < 1
+        gain = jnp.where(near, prob * jnp.expm1(near * rise), jnp.exp(other.log_probs) - prob)
+        return _sum(gain - prob * rise)
 
     def to_distrax(self) -> Any:
         return _distrax().Categorical(logits=self.log_probs)
