@@ -19,6 +19,7 @@ PAIRS = {
     "recurrent": [("purejaxppo", "sb3")],
     "brax": [("purejaxppo", "brax")],
 }
+SLOW = ("convolutional", "recurrent", "brax")  # a round of each takes minutes
 SB3_STEPS = 16_384  # its speed is steady, and a whole workload would take it minutes
 Rounds = list[tuple[Figures, Figures]]
 
@@ -32,7 +33,7 @@ def measured(name: str, args: argparse.Namespace) -> dict[tuple[str, str], Round
         return run_side(side, job, args.peer_python)
 
     rounds, pairs = defaultdict(list), [pair for pair in PAIRS[name] if pair[1] in args.peers]
-    for _ in range(args.rounds):
+    for _ in range(args.slow_rounds if name in SLOW else args.rounds):
         found = {side: figures(side) for side in dict.fromkeys(sum(pairs, ()))}
         for ours, theirs in pairs:
             check_equal_work(found[ours], found[theirs])
@@ -66,7 +67,8 @@ def main() -> None:
     parser.add_argument("--peer-python", required=True, help="the Python that has the peers")
     parser.add_argument("--workloads", nargs="+", choices=list(PAIRS), default=list(PAIRS))
     parser.add_argument("--peers", nargs="+", choices=list(TITLES), default=list(TITLES))
-    parser.add_argument("--rounds", type=int, default=3, help="processes for each side")
+    parser.add_argument("--rounds", type=int, default=5, help="processes for each side")
+    parser.add_argument("--slow-rounds", type=int, default=1, help=f"for {', '.join(SLOW)}")
     parser.add_argument("--repeats", type=int, default=2, help="timed runs in one; the best counts")
     parser.add_argument("--updates", type=int, help="shorten every workload, to try the benchmark")
     parser.add_argument("--chart", help="an image to draw the ratios in")

@@ -9,23 +9,35 @@ there are the sizes final: until then, a `vmap` may still grow them.
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import ad, batching, mlir
 
 from purejaxppo.kernels.dispatch import runs_natively
+from purejaxppo.kernels.operations import (
+    WISHES,
+    Op,
+    Renaming,
+    in_place,
+    name_of,
+    nested,
+    ops_of,
+    rewire,
+    source_of,
+    uses_outside,
+)
 from purejaxppo.types import PyTree
 
 # What such a call may hold is in XLA's small_while_loop_hoisting_pass.cc. Above all, it cannot call
 # a library, and XLA may give one any product, or an operation on an array as large as this.
 _LARGE = 4096
 _AS_ONE_KERNEL = {"xla_cpu_small_call": "true", "inlineable": "false"}
-_WISHES = "mhlo.frontend_attributes"
 _FEWEST = 8  # operations that are worth a call
 _TYPES = {"f32", "f64", "i1"} | {f"{sign}i{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _ARITHMETIC = """
@@ -35,10 +47,8 @@ _ARITHMETIC = """
     reverse round_nearest_even rsqrt select shift_left shift_right_arithmetic shift_right_logical
     sign sine slice sqrt square subtract tanh transpose xor
 """.split()  # noqa: SIM905
+_EXACT = ("add", "subtract", "constant")  # no product can hide in these
 _STRUCTURE = ("call", "case", "constant", "return", "while")
-
-Op = Any  # of MLIR
-Renaming = dict[Any, ir.Value]
 
 _mark = Primitive("merged")
 _mark.def_impl(lambda x: x)
@@ -61,8 +71,8 @@ def merged(function: Callable) -> Callable:
 
 def _lowered(context: Any, x: ir.Value) -> list[ir.Value]:
     known = jax.__version_info__ < (0, 12)  # XLA promises nothing here, so each is tried first
-    if known and runs_natively(context) and _name(_source(x)) == "call":
-        _Program(context.module_context).merge_inside(_source(x))
+    if known and runs_natively(context) and name_of(source_of(x)) == "call":
+        _Program(context.module_context, source_of(x)).merge_inside(source_of(x))
     return [x]
 
 
@@ -70,25 +80,29 @@ mlir.register_lowering(_mark, _lowered, cacheable=False)
 
 
 class _Program:
-    def __init__(self, context: mlir.ModuleContext) -> None:
+    def __init__(self, context: mlir.ModuleContext, call: Op) -> None:
         self._module, self._functions = context.module, context.symbol_table
         self._size = functools.cache(self._measure)
+        with ir.InsertionPoint.at_block_begin(self._blocks(call)[0]):  # known only when it runs
+            half = stablehlo.optimization_barrier([mlir.ir_constant(np.float32(0.5))])
+            self._one = stablehlo.add(half, half)
+        self._first = source_of(half), source_of(self._one)
 
     def merge_inside(self, outer: Op) -> None:
         for block in self._blocks(outer):
             self._flatten(block)
-            end = _ops(block)[-1]
+            end = ops_of(block)[-1]
             for fits, ops in self._stages(block):
                 for op in ops:
                     op.move_before(end)
-                    if not fits and _name(op) in ("case", "while"):
+                    if not fits and name_of(op) in ("case", "while"):
                         self.merge_inside(op)
                 if fits and sum(map(self._size, ops)) >= _FEWEST:
                     self._as_one_call(ops)
 
     def _measure(self, op: Op) -> float:
         """The operations in it, or infinity if one kernel cannot hold it."""
-        name, arrays = _name(op), [*op.results, *op.operands]
+        name, arrays = name_of(op), [*op.results, *op.operands]
         if not all(map(_is_plain, arrays)):
             return math.inf
         if name in ("dynamic_slice", "dynamic_update_slice"):  # only the slice is touched
@@ -99,23 +113,23 @@ class _Program:
             return math.inf
         if not all(map(_is_small, arrays)):
             return math.inf
-        return 1 + sum(self._size(inner) for block in self._blocks(op) for inner in _ops(block))
+        return 1 + sum(self._size(inner) for block in self._blocks(op) for inner in ops_of(block))
 
     def _blocks(self, op: Op) -> list[ir.Block]:
-        holder = self._functions[op.attributes["callee"].value] if _name(op) == "call" else op
+        holder = self._functions[op.attributes["callee"].value] if name_of(op) == "call" else op
         return [block for region in holder.regions for block in region]
 
     def _flatten(self, block: ir.Block) -> None:
         """Put its body in place of each call."""
-        waiting = _ops(block)
+        waiting = ops_of(block)
         for call in waiting:
-            if _name(call) == "call":
+            if name_of(call) == "call":
                 (body,) = self._blocks(call)
                 renamed: Renaming = dict(zip(body.arguments, call.operands, strict=True))
-                *originals, end = _ops(body)
+                *originals, end = ops_of(body)
                 for original in originals:
                     waiting.append(original.clone(ir.InsertionPoint(call)).operation)
-                    _rewire(waiting[-1], renamed)
+                    rewire(waiting[-1], renamed)
                     renamed |= zip(original.results, waiting[-1].results, strict=True)
                 for result, x in zip(call.results, end.operands, strict=True):
                     result.replace_all_uses_with(renamed[x])
@@ -125,26 +139,52 @@ class _Program:
         """Operations that fit and others, in turn. Each comes as late as its users allow."""
         stages = defaultdict(list)
         needed_by: dict[Op, int] = defaultdict(int)
-        for op in reversed(_ops(block)[:-1]):
-            if _name(op) != "constant":
+        for op in reversed(ops_of(block)[:-1]):
+            if name_of(op) != "constant" and op not in self._first:
                 stage = needed_by[op]  # counted from the end; the even ones fit
                 stage += (stage % 2 == 0) != (self._size(op) < math.inf)
                 stages[stage].append(op)
-                for source in (_source(x) for inner in _nested([op]) for x in inner.operands):
+                for source in (source_of(x) for inner in nested([op]) for x in inner.operands):
                     needed_by[source] = max(needed_by[source], stage)
         return [(stage % 2 == 0, stages[stage][::-1]) for stage in sorted(stages, reverse=True)]
 
+    def _rounding_alike(self, op: Op) -> list[Op]:
+        """Multiplies each term of a sum by a 1 that XLA cannot see, and gives `op` after those.
+
+        Otherwise a product and a sum would be rounded once or twice, as their buffers happen to
+        lie, and `run` would not give the bits of `make_train`.
+        """
+        added = []
+        if name_of(op) in ("case", "while"):
+            for block in self._blocks(op):
+                self._flatten(block)
+                for inner in ops_of(block):
+                    self._rounding_alike(inner)
+        elif name_of(op) in ("add", "subtract", "reduce"):
+            for number, x in enumerate(op.operands):
+                kind = x.type.element_type
+                if isinstance(kind, ir.FloatType) and name_of(source_of(x)) not in _EXACT:
+                    with ir.InsertionPoint(op):
+                        one = stablehlo.convert(ir.RankedTensorType.get([], kind), self._one)
+                        ones = stablehlo.broadcast_in_dim(x.type, one, [])
+                        op.operands[number] = stablehlo.multiply(x, ones)
+                    added += map(source_of, (one, ones, op.operands[number]))
+        return [*added, op]
+
     def _as_one_call(self, ops: list[Op]) -> None:
-        members = dict.fromkeys(_nested(ops))
-        used = dict.fromkeys(x for op in members for x in op.operands if _source(x) not in members)
-        constants = [x for x in used if _name(_source(x)) == "constant" and _is_small(x)]
+        ops = [new for op in ops for new in self._rounding_alike(op)]
+        members = dict.fromkeys(nested(ops))
+        used = dict.fromkeys(
+            x for op in members for x in op.operands if source_of(x) not in members
+        )
+        constants = [x for x in used if name_of(source_of(x)) == "constant" and _is_small(x)]
         inputs = [x for x in used if x not in constants]
-        uses = {x: _uses_outside(x, members) for op in ops for x in op.results}
+        uses = {x: uses_outside(x, members) for op in ops for x in op.results}
         outputs = [x for x, later in uses.items() if later]
 
         # XLA aborts if it simplifies away all uses of such a call's argument. So a barrier hides
         # which are constants, and the call hands each back, unless it surely uses it in place.
-        written = {before for op in ops for before, after in _in_place(op) if uses[after]}
+        written = {before for op in ops for before, after in in_place(op) if uses[after]}
         returned = outputs + [x for x in inputs if x not in written]
         with ir.InsertionPoint(self._module.body):
             types = [x.type for x in inputs], [x.type for x in returned]
@@ -152,7 +192,7 @@ class _Program:
         self._functions.insert(function)  # which makes its name unique
         with ir.InsertionPoint(ops[0]):
             call = func.CallOp(function, [stablehlo.optimization_barrier([x]) for x in inputs])
-        call.attributes[_WISHES] = mlir.ir_attribute(_AS_ONE_KERNEL)
+        call.attributes[WISHES] = mlir.ir_attribute(_AS_ONE_KERNEL)
         for x, result in zip(outputs, call.results, strict=False):
             for user, number in uses[x]:
                 user.operands[number] = result
@@ -160,54 +200,11 @@ class _Program:
         body = function.add_entry_block()
         with ir.InsertionPoint(body):
             renamed = dict(zip(inputs, body.arguments, strict=True))
-            renamed |= {x: _source(x).clone().result for x in constants}  # so that XLA folds them
+            renamed |= {x: source_of(x).clone().result for x in constants}  # so that XLA folds them
             for op in ops:
                 body.append(op)
-                _rewire(op, renamed)
+                rewire(op, renamed)
             func.ReturnOp([renamed.get(x, x) for x in returned])
-
-
-def _in_place(op: Op) -> Iterator[tuple[ir.Value, ir.Value]]:
-    """Each array of which it overwrites only a part, before and after."""
-    if _name(op) == "dynamic_update_slice" and op.operands[1].type != op.result.type:
-        yield op.operands[0], op.result
-    elif _name(op) == "while":
-        body = op.regions[1].blocks[0]
-        for i, last in enumerate(_ops(body)[-1].operands):
-            if isinstance(last, ir.OpResult) and (body.arguments[i], last) in _in_place(last.owner):
-                yield op.operands[i], op.results[i]
-
-
-def _name(op: Op) -> str:
-    """Without its dialect. What carries wishes to XLA has none, and so is left as it is."""
-    return "" if _WISHES in op.attributes else op.operation.name.partition(".")[2]
-
-
-def _rewire(outer: Op, renamed: Renaming) -> None:
-    for op in _nested([outer]):
-        for number, x in enumerate(op.operands):
-            if x in renamed:
-                op.operands[number] = renamed[x]
-
-
-def _uses_outside(value: ir.Value, ops: Container[Op]) -> list[tuple[Op, int]]:
-    return [(use.owner, use.operand_number) for use in value.uses if use.owner.operation not in ops]
-
-
-def _ops(block: ir.Block) -> list[Op]:
-    return [op.operation for op in block]
-
-
-def _nested(ops: list[Op]) -> Iterator[Op]:
-    for op in ops:
-        yield op
-        yield from _nested([x for region in op.regions for block in region for x in _ops(block)])
-
-
-def _source(value: ir.Value) -> Op:
-    """The operation whose result it is, or whose block takes it."""
-    owner = value.owner
-    return (owner.owner if isinstance(owner, ir.Block) else owner).operation
 
 
 def _is_plain(x: ir.Value) -> bool:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from purejaxppo.maths import devices
+from purejaxppo.maths import backend, devices
 from purejaxppo.maths.trees import all_finite, select
 from purejaxppo.types import Array, PyTree
 
@@ -29,14 +29,15 @@ def sums(arrays: PyTree) -> PyTree:
 def local_sums(arrays: PyTree) -> PyTree:
     """The same over one device's part, in a single pass.
 
-    On a CPU `jnp.sum` is three kernels for each array, and this is one for them all.
+    On a CPU `jnp.sum` is three kernels for each array, and this is one for them all. A GPU
+    fuses them by itself, and has too little shared memory for so wide a reduction.
     """
     leaves, tree = jax.tree.flatten(arrays)
     if not leaves:
         return arrays
     size = leaves[0].size
     rows = math.gcd(size, _BLOCKS) if size > _LONGEST_PLAIN_SUM else 1
-    if size // rows > _LONGEST_PLAIN_SUM:
+    if size // rows > _LONGEST_PLAIN_SUM or not backend.is_cpu():
         return jax.tree.map(jnp.sum, arrays)
 
     def total(terms: Sequence[Array], axes: Sequence[int]) -> Sequence[Array]:
