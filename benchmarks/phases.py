@@ -19,6 +19,7 @@ PHASES = ("environment", "networks in the rollout", "update")
 
 def program(phase: str, cfg: Config, seeds: int) -> Callable[[], Any]:
     """A run in which each update ends after `phase`."""
+    cfg = cfg.replace(kernels="native" if make_learner(cfg).kernels.library else "xla")
     if phase == "environment":  # with networks that cost next to nothing
         cfg = cfg.replace(torso="mlp", rnn=None, hidden=(), critic_hidden=())
     learner = make_learner(cfg)

@@ -58,6 +58,15 @@ def test_what_they_lack_takes_xla_and_is_named(settings, parts, cause):
         make_learner(cfg.replace(kernels="native"), env=env, **parts)
 
 
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"hidden": ()}, "no hidden layer"), ({"critic_hidden": (512, 512)}, "262,144 weights")],
+)
+def test_auto_takes_xla_where_that_is_as_fast(settings, cause):
+    assert cause in str(make_learner(small(**settings), env=Walk()).kernels)
+    assert make_learner(small(**settings, kernels="native"), env=Walk()).kernels.library
+
+
 def test_an_accelerator_takes_xla(monkeypatch):
     monkeypatch.setattr(backend, "is_cpu", lambda: False)
     assert not kernels_in(program(CFG, env=Walk()))

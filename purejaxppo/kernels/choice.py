@@ -1,5 +1,7 @@
 """Whether a learner takes the native kernels, and if not, why."""
 
+import itertools
+import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -8,8 +10,10 @@ import jax
 from purejaxppo.kernels import build, library
 from purejaxppo.kernels.library import Library
 from purejaxppo.maths import backend
+from purejaxppo.parts.model import Model
 from purejaxppo.settings.config import Config
 
+_LARGE_LAYER = 2**18  # weights. They no longer stay in the cache, as the kernels' products need
 # The settings of which the kernels cover only one value.
 _ONLY = {
     "algorithm": "ppo",
@@ -31,7 +35,7 @@ class Kernels(NamedTuple):
         return f"native, with {self.library.name}" if self.library else f"XLA, as {self.reason}"
 
 
-def choose_kernels(cfg: Config, own_parts: Collection[str]) -> Kernels:
+def choose_kernels(cfg: Config, model: Model, own_parts: Collection[str]) -> Kernels:
     """`own_parts` names those of the user's that take part in the update."""
     if cfg.kernels == "xla":
         return Kernels(None, "kernels='xla' asks")
@@ -40,9 +44,21 @@ def choose_kernels(cfg: Config, own_parts: Collection[str]) -> Kernels:
             raise ValueError(f"kernels='native' is not allowed: {reason}.")
         return Kernels(None, reason)
     best = library.usable()[-1]
-    if best.name == "SSE2" and cfg.kernels == "auto":
-        return Kernels(None, "this processor has no AVX2, without which XLA is the faster")
+    if cfg.kernels == "auto" and (reason := next(_without_gain(cfg, model, best), None)):
+        return Kernels(None, f"it is at least as fast {reason}")
     return Kernels(best)
+
+
+def _without_gain(cfg: Config, model: Model, best: Library) -> Iterator[str]:
+    if best.name == "SSE2":
+        yield "on a processor without AVX2"
+    if not (cfg.hidden or cfg.critic_hidden):
+        yield "with no hidden layer"
+    critic_hidden = cfg.hidden if cfg.critic_hidden is None else cfg.critic_hidden
+    for view, hidden in ((model.actor_view, cfg.hidden), (model.critic_view, critic_hidden)):
+        inputs = sum(field.categories or math.prod(field.shape) for field in view.fields)
+        if any(a * b >= _LARGE_LAYER for a, b in itertools.pairwise((inputs, *hidden))):
+            yield f"with a layer of {_LARGE_LAYER:,} weights or more"
 
 
 def _obstacles(cfg: Config, own_parts: Collection[str]) -> Iterator[str]:

@@ -154,7 +154,7 @@ class _Program:
         Otherwise a product and a sum would be rounded once or twice, as their buffers happen to
         lie, and `run` would not give the bits of `make_train`.
         """
-        added = []
+        added: list[Op] = []
         if name_of(op) in ("case", "while"):
             for block in self._blocks(op):
                 self._flatten(block)

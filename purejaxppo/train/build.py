@@ -96,7 +96,7 @@ def make_learner(
     refuse_meaningless(cfg, task, model, agent, optimizer is not None, update_rule is not None)
     own = {"optimizer": optimizer, "extra_loss": extra_loss, "update_rule": update_rule}
     own_parts = ["agent"] * (agent != Agent()) + [k for k, x in own.items() if x is not None]
-    kernels = choose_kernels(cfg, own_parts)
+    kernels = choose_kernels(cfg, model, own_parts)
     rule = _built_in(cfg, optimizer, kernels) if update_rule is None else UpdateRule(*update_rule)
     unused = unused_settings(cfg, model, optimizer is not None)
     kind = ShardedLearner if cfg.num_devices > 1 else Learner
