@@ -6,12 +6,13 @@ import statistics
 from benchmarks.common import header, row, workload
 from benchmarks.sides import run_side
 
-# rejax cannot anneal its rate, and it clips the gradients of actor and critic apart.
+# rejax gives each network an optimiser of its own, with optax's ε.
+THEIR_OPTIMIZER = {"critic_lr": 0.00025, "adam_eps": 1e-8}
 SIDES = {
     "rejax": ("rejax", {}),
     "purejaxppo": ("purejaxppo", {}),
     'purejaxppo, `kernels="xla"`': ("purejaxppo", {"kernels": "xla"}),
-    "purejaxppo, with an optimiser for each network": ("purejaxppo", {"critic_lr": 0.00025}),
+    "purejaxppo, with two optimisers and rejax's ε": ("purejaxppo", THEIR_OPTIMIZER),
 }
 
 

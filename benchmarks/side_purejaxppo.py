@@ -29,7 +29,7 @@ def run(
     returns = jax.vmap(score)(out.policy)
     return figures | {
         "env_steps": int(steps),
-        "gradient_steps": int(optax.tree.get(out.state.rule_state, "count").sum()),
+        "gradient_steps": int(optax.tree.get(out.state.rule_state.optimizer["lr"], "count").sum()),
         "final_return": float(returns.mean()),
         "seed_returns": returns.mean(axis=1).tolist(),
     }
