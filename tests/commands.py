@@ -71,6 +71,10 @@ def scalars(folder, tag, seed=0):
     return [(event.step, event.value) for event in events.Reload().Scalars(tag)]
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def kept(folder):
     return sorted(int(path.name) for path in folder.glob("checkpoints/[0-9]*"))
 

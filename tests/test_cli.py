@@ -16,7 +16,8 @@ import pytest
 from PIL import Image
 
 from purejaxppo import Config, load_config, load_policy
-from purejaxppo.cli.flags import given_settings
+from purejaxppo.cli import training
+from purejaxppo.cli.flags import given_settings, values
 from purejaxppo.cli.parser import parse
 from purejaxppo.settings.config import FIELDS
 from tests.commands import (
@@ -102,6 +103,7 @@ def test_help_lists_every_field_without_importing_jax():
         ("--hidden 8 4 --critic-hidden 8,4", {"hidden": (8, 4), "critic_hidden": (8, 4)}),
         ("--hidden (8,4) --critic-hidden none", {"hidden": (8, 4)}),
         ("--hidden [] --critic-hidden 8", {"hidden": (), "critic_hidden": (8,)}),
+        ("--activation ReLU --num-steps 010", {"activation": "relu", "num_steps": 10}),
         ("--layer-norm --no-anneal-lr", {"layer_norm": True, "anneal_lr": False}),
         (
             "--normalize-obs False --actor-obs a b",
@@ -146,6 +148,27 @@ def test_a_mistake_gets_one_message_and_leaves_no_run(tmp_path, typed, cause):
     assert cause in done.stderr
     assert len(done.stderr.splitlines()) == 1
     assert not any(path.is_file() for path in tmp_path.rglob("*"))
+
+
+@pytest.mark.parametrize("typed", ["010", "008", "10"])
+def test_a_padded_seed_is_decimal(typed):
+    assert parse(["train", "x", "--seed", typed]).seed == int(typed)
+
+
+def test_only_parentheses_that_begin_a_value_make_a_list():
+    typed = '"f(x)",g(y),(1, (2,3)), (4),"(5)"'
+    assert values(typed) == ["f(x)", "g(y)", [1, [2, 3]], [4], "(5)"]
+
+
+def test_the_help_prints_in_any_encoding():
+    narrow = environment(PYTHONIOENCODING="cp1252")
+    assert "--adam-eps" in cli("train", "--help", env=narrow, encoding="cp1252").stdout
+
+
+def test_two_commands_in_one_second_get_two_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(time, "strftime", lambda _: "now")
+    assert len({training._new_folder(Config(env="a")) for _ in range(2)}) == 2
 
 
 def test_a_missing_extra_names_its_cure(unbroken, tmp_path):
@@ -217,7 +240,7 @@ def test_signals_save_and_exit_and_a_second_writer_is_refused(unbroken, tmp_path
             process.send_signal(signal.SIGCONT)
             said, errors = process.communicate()
         assert (process.returncode, errors) == (128 + number, "")
-        assert "To go on: purejaxppo resume" in said
+        assert f"To go on: purejaxppo resume {tmp_path} --env package.module:Name" in said
         assert kept(tmp_path)[-1] == rows_written(tmp_path) < UPDATES
         command = again
     cli(*again)
@@ -239,7 +262,8 @@ def test_a_full_disk_leaves_the_earlier_checkpoints(tmp_path, largest):
 
     more = ["resume", tmp_path / "run", "--env", WALK, "--total-timesteps", 256_000]
     no_cache = environment(JAX_ENABLE_COMPILATION_CACHE="false", PYTHONDONTWRITEBYTECODE="1")
-    assert "File too large" in cli(*more, status=1, preexec_fn=limit, env=no_cache).stderr
+    said = cli(*more, status=1, preexec_fn=limit, env=no_cache).stderr
+    assert f"File too large: '{tmp_path / 'run'}" in said
     assert kept(tmp_path / "run") == [1, 2]
     assert cli(*more).stderr == ""
     assert table(tmp_path / "run").step.tolist() == [64_000, 128_000, 192_000, 256_000]

@@ -75,7 +75,13 @@ def test_a_purejaxrl_file(tmp_path):
         pytest.param(
             "a.yaml", "lr: 1\n" + "#" * LARGEST_FILE, "at most 1,048,576 bytes", id="large"
         ),
-        pytest.param("a.yaml", ALIASES, "aliases spell out over 1,048,576 values", id="aliases"),
+        pytest.param("a.yaml", ALIASES, "aliases spell out over 1,048,576 bytes", id="aliases"),
+        pytest.param(
+            "a.yaml",
+            f"env: &a {'x' * 10_000}\nactor_obs: [{'*a,' * 1000}]",
+            "aliases spell out over",
+            id="one long text",
+        ),
         pytest.param("a.json", "[" * 100_000, "recursion", id="deep"),
     ],
 )
@@ -84,6 +90,15 @@ def test_a_bad_file_names_itself_and_the_cause(tmp_path, name, text, cause):
     with pytest.raises(ValueError, match=cause) as error:
         load_config(path)
     assert str(path) in str(error.value)
+
+
+def test_numbers_in_quotes_or_padded_and_choices_in_capitals_mean_the_plain_ones(tmp_path):
+    text = (
+        'activation: ReLU\nrnn: GRU\ntotal_timesteps: "200000"\nhidden: ["8", 010]\nnum_steps: 08'
+    )
+    (path := tmp_path / "a.yaml").write_text(text + '\nanneal_lr: "False"\nactor_obs: ["1E3"]')
+    plain = {"activation": "relu", "rnn": "gru", "total_timesteps": 200_000, "hidden": (8, 10)}
+    assert load_config(path) == Config(**plain, num_steps=8, anneal_lr=False, actor_obs=["1E3"])
 
 
 def test_a_missing_file_or_preset():

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from pathlib import Path
+from unittest import mock
 
 import flax.linen as nn
 import jax
@@ -12,11 +14,12 @@ import pytest
 from flax import struct
 
 from purejaxppo import Agent, load_policy, make_learner, resume, run
+from purejaxppo.host.logs.table import Table
 from purejaxppo.host.saving import checkpoints
 from purejaxppo.host.saving.arrays import filled, flattened
 from purejaxppo.host.saving.folder import FORMAT
 from purejaxppo.train.canonical import from_canonical, to_canonical
-from tests.commands import ROOT, assert_same_run, kept, python, table
+from tests.commands import ROOT, assert_same_run, contents, kept, python, table
 from tests.envs import Everything, Walk
 from tests.helpers import KEY, assert_close, assert_same, distance, small
 
@@ -176,6 +179,71 @@ def test_nothing_is_touched_if_all_are_damaged(half):
     with pytest.raises(ValueError, match="Every checkpoint"):
         resume(half, env=Walk())
     assert (kept(half), len(table(half))) == ([3, 4, 5], 5)
+
+
+@pytest.mark.parametrize("gone", ["checkpoints", "checkpoints/*"])
+def test_a_trained_policy_without_a_checkpoint_is_not_trained_over(half, gone):
+    for path in list(half.glob(gone)):
+        shutil.rmtree(path)
+    before = contents(half)
+    with pytest.raises(ValueError, match=r"no checkpoint.*--init-policy"):
+        resume(half, env=Walk())
+    assert contents(half) == before
+
+
+def test_a_run_that_dies_in_its_first_checkpoint_starts_again(runs, tmp_path):
+    failing = mock.patch.object(checkpoints, "save", side_effect=OSError("no room"))
+    with failing, pytest.raises(OSError, match="no room"):
+        run(CFG, env=Walk(), out=tmp_path, checkpoint_every=1)
+    resume(tmp_path, env=Walk())
+    assert_same_run(tmp_path, runs / "whole")
+
+
+def test_a_backslash_in_the_path_is_no_damage(runs, half):
+    moved = half.rename(half.with_name("back\\slash"))
+    resume(moved, env=Walk())
+    assert_same_run(moved.rename(half), runs / "whole")
+
+
+@pytest.mark.parametrize("pattern", ["header.json", "manifest.ocdbt"])
+def test_a_file_that_may_not_be_read_is_no_damage(half, pattern, monkeypatch):
+    """Root may read any file, so the refusal is staged."""
+    plain = Path.open
+
+    def refusing(path, *args, **keywords):
+        if path.match(pattern):
+            raise PermissionError(13, "Permission denied", str(path))
+        return plain(path, *args, **keywords)
+
+    monkeypatch.setattr(Path, "open", refusing)
+    with pytest.raises(PermissionError, match=pattern):
+        checkpoints.latest(half)
+    assert kept(half) == [3, 4, 5]
+
+
+def test_the_zeros_that_a_power_cut_leaves_in_the_log_are_dropped(runs, half):
+    with (half / "metrics.csv").open("ab") as file:
+        file.write(bytes(200_000))
+    resume(half, env=Walk())
+    assert_same_run(half, runs / "whole")
+
+
+@pytest.mark.parametrize("quoted", [True, False])
+@pytest.mark.parametrize("name", ["info/a\rb", "info/a\r\rb\r"])
+def test_a_carriage_return_in_a_figures_name_loses_no_row(tmp_path, name, quoted):
+    path, columns = tmp_path / "metrics.csv", {name: np.ones((1, 2)), "info/z": np.ones((1, 2))}
+    Table(path, [0], 0, 0).write(np.array([1, 2]), columns)
+    if not quoted:  # as a release wrote it
+        path.write_bytes(path.read_bytes().replace(b'"', b""))
+    Table(path, [0], 2, 2).write(np.array([3, 4]), columns)
+    assert table(tmp_path)[name].tolist() == [1] * 4
+
+
+def test_a_policy_saved_with_64_bit_types_loads_without_them(tmp_path):
+    with jax.enable_x64(True):
+        wanted = run(small(), env=Walk(), out=tmp_path).policy
+        assert wanted.env_params["drift"].dtype == jnp.float64
+    assert_close(load_policy(tmp_path), jax.device_get(wanted))
 
 
 def test_a_changed_environment_restarts_the_episodes_and_keeps_the_rest(half):

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from nbclient import NotebookClient
 from wandb.proto.wandb_internal_pb2 import Record
 
 from purejaxppo import load_config, load_policy, make_train, resume, run
+from purejaxppo.host import memory
 from purejaxppo.host.logs.table import Table
 from purejaxppo.host.pacing import Pacer
 from purejaxppo.settings.config import FIELDS
@@ -144,6 +146,7 @@ def test_fine_tuning_starts_from_a_saved_policy_even_if_resumed_at_once(three, t
     run(frozen, env=Walk(), out=tmp_path, init_policy=three.folder)
     assert_same(load_policy(tmp_path).params, run_of(three.policy.params, 0))
     (tmp_path / "checkpoints").rename(tmp_path / "as if killed before the first")
+    (tmp_path / "policy.npz").unlink()
     assert_same(resume(tmp_path, env=Walk()).policy.params, run_of(three.policy.params, 0))
     assert len(table(tmp_path)) == 5
 
@@ -186,6 +189,12 @@ def test_a_mistake_leaves_no_folder(tmp_path, monkeypatch, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         run(CFG, out=tmp_path / "run", **{"env": Walk()} | arguments)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("stats", [{"bytes_limit": 0, "bytes_in_use": 0}, {"bytes_in_use": 0}])
+def test_a_device_that_reports_no_limit_is_not_taken_for_full(stats, monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(memory_stats=lambda: stats)])
+    assert memory.available(1) > 2**20
 
 
 def test_a_users_own_files_are_not_overwritten(tmp_path):

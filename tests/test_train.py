@@ -8,7 +8,7 @@ import pytest
 
 from purejaxppo import make_learner, make_train
 from purejaxppo.settings.config import CONTINUOUS
-from tests.envs import Counter, Everything, Walk
+from tests.envs import SPACES, Bandit, Counter, Everything, Walk
 from tests.helpers import KEY, assert_close, assert_same, distance, run_of, small, trained
 
 pytestmark = pytest.mark.slow
@@ -169,6 +169,22 @@ def test_init_policy_brings_weights_and_statistics(train):
     for change in ({"hidden": (8,)}, {"activation": "relu"}, {"normalize_obs": False}):
         with pytest.raises(ValueError, match="init_policy"):
             make_learner(CFG.replace(**change)).init(KEY, init_policy=first)
+
+
+def test_a_setting_that_would_do_nothing_gets_a_warning():
+    with pytest.warns(UserWarning, match="same as GAE"):
+        make_learner(small(advantage="vtrace"), env=Walk())
+    learner = make_learner(small(init_std=2.0), env=Walk(action_space=SPACES["box"]))
+    with pytest.warns(UserWarning, match=r"init_std=2\.0 has no effect"):
+        jax.eval_shape(lambda: learner.init(KEY, init_policy=learner.policy(learner.init(KEY))))
+
+
+def test_an_environments_products_keep_full_precision_and_the_networks_do_not():
+    env = Bandit(lambda sign, action: (jnp.full((7, 7), sign) @ jnp.ones((7, 7)))[0, action])
+    text = jax.jit(make_train(small(kernels="xla"), env=env)).lower(KEY).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert {"HIGHEST" in line for line in products if "7x7" in line} == {True}
+    assert {"HIGHEST" in line for line in products if "x16x" in line} == {False}
 
 
 def test_a_purejaxrl_dict_trains():

@@ -1,10 +1,12 @@
 """A flag for each `Config` field. Values are spelled as in a YAML file."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from purejaxppo.settings.config import FIELDS
+from purejaxppo.settings.files import as_meant
 from purejaxppo.settings.rules import FLAG, PARAMS
 from purejaxppo.settings.spelling import or_none, read_value
 
@@ -32,7 +34,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
     words = {name: getattr(args, name) for name in FIELDS if getattr(args, name) is not None}
-    return {name: _setting(name, given) for name, given in words.items()}
+    return {name: as_meant(name, _setting(name, given)) for name, given in words.items()}
 
 
 def parameters(words: Sequence[str]) -> dict[str, Any]:
@@ -56,8 +58,21 @@ def assignment(word: str) -> tuple[str, str]:
 
 def values(text: str) -> list[Any]:
     """From `1,2`, where each may be a list, as in `[32,32],[64]`."""
-    brackets = text.replace("(", "[").replace(")", "]")  # as people who write Python type them
-    return [or_none(item) for item in read_value(f"[{brackets}]")]
+    return [or_none(item) for item in read_value(f"[{_with_brackets(text)}]")]
+
+
+def _with_brackets(text: str) -> str:
+    """People who write Python type (32,32) for a list. Parentheses within a word stay text."""
+    pieces = re.findall(r"""\s+|"[^"]*"|'[^']*'|.""", text)
+    closers, last = [], ","
+    for place, piece in enumerate(pieces):
+        if piece == "(":
+            pieces[place], closer = "[]" if last in (",", "[") else "()"
+            closers.append(closer)
+        elif piece == ")" and closers:
+            pieces[place] = closers.pop()
+        last = last if piece.isspace() else pieces[place]
+    return "".join(pieces)
 
 
 def _setting(name: str, given: Any) -> Any:

@@ -1,5 +1,6 @@
 """The entry point: from a command's outcome to a message and an exit status."""
 
+import io
 import signal
 import sys
 import warnings
@@ -12,6 +13,8 @@ _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirect
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0 on success, 2 for the user's mistake, and 1 for a run that failed or diverged."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as Python's own stderr does
     args = parse(sys.argv[1:] if argv is None else argv)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -9,10 +9,12 @@ from purejaxppo import __version__
 from purejaxppo.cli import training, using
 from purejaxppo.cli.flags import add_settings
 from purejaxppo.settings.rules import unknown_name
-from purejaxppo.settings.spelling import read_value
+from purejaxppo.settings.spelling import respelled
 
 _SOURCE = "An environment's name, a config file, or your own environment as package.module:Name."
 _OWN_ENV = "Your own environment, as package.module:Name."
+
+_TRUST = "Let the folder give its environment any text, which may name a file or a module."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -117,6 +119,8 @@ def _resume(parser: _Parser) -> None:
     _number(parser, "--num-devices", "Another number of devices to share the instances.")
     parser.add_argument("--kernels", help="auto, xla or native. Default: as before.")
     parser.add_argument("--env", help=_OWN_ENV)
+    parser.add_argument("--wandb", metavar="PROJECT", help="Also log to Weights & Biases.")
+    parser.add_argument("--trust", action="store_true", help=_TRUST)
     _hosts(parser)
 
 
@@ -161,6 +165,7 @@ def _playing(parser: _Parser) -> None:
     _policy(parser)
     parser.add_argument("--sample", action="store_true", help="Sample actions, not their mode.")
     _number(parser, "--episode-seed", "The seed of the episodes. Default: 0.", 0)
+    parser.add_argument("--trust", action="store_true", help=_TRUST)
     _number(parser, "--max-steps", "Stop an episode after so many steps.")
     parser.add_argument("--env", help=f"Another environment's name. {_OWN_ENV}")
     text = "Environment parameters, on top of the run's eval_env_params."
@@ -169,4 +174,4 @@ def _playing(parser: _Parser) -> None:
 
 def _number(parser: Any, flag: str, text: str, default: int | None = None) -> None:
     """The function that gets it checks it, so the message is the same as from Python."""
-    parser.add_argument(flag, type=read_value, default=default, metavar="N", help=text)
+    parser.add_argument(flag, type=respelled, default=default, metavar="N", help=text)

@@ -1,6 +1,8 @@
 """The commands that train."""
 
 import argparse
+import atexit
+import contextlib
 import itertools
 import re
 import sys
@@ -13,9 +15,9 @@ import purejaxppo
 from purejaxppo.cli.devices import start_devices
 from purejaxppo.cli.flags import assignment, given_settings, values
 from purejaxppo.cli.own_env import is_own, typed_env
-from purejaxppo.host.saving.folder import as_folder, read_run, refuse_if_taken
+from purejaxppo.host.saving.folder import as_folder, read_run, refuse_if_taken, remove_if_unused
 from purejaxppo.settings.config import Config
-from purejaxppo.settings.files import is_config_file, load_config
+from purejaxppo.settings.files import as_meant, is_config_file, load_config
 from purejaxppo.settings.presets import find_preset
 from purejaxppo.settings.rules import seed_range
 from purejaxppo.settings.spelling import read_value
@@ -54,6 +56,8 @@ def resume(args: argparse.Namespace) -> int:
         num_devices=args.num_devices,
         kernels=args.kernels,
         checkpoint_every=args.checkpoint_every,
+        wandb=args.wandb,
+        trust=args.trust,
         keep_metrics=False,
         env=typed_env(args.env),
     )
@@ -104,6 +108,7 @@ def sweep(args: argparse.Namespace) -> int:
 
 def _searched(words: Sequence[str], read: Callable[[str], Any]) -> dict[str, Any]:
     pairs = [(name.replace("-", "_"), read(text)) for name, text in map(assignment, words)]
+    pairs = [(k, [as_meant(k, x) for x in v] if isinstance(v, list) else v) for k, v in pairs]
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"A setting is named twice in {' '.join(words)}.")
     return dict(pairs)
@@ -133,7 +138,11 @@ def _settings(args: argparse.Namespace) -> tuple[Config, str | None, str]:
 def _new_folder(cfg: Config, prefix: str = "") -> Path:
     stem = re.sub(r"[^\w-]+", "-", f"{prefix}{cfg.env}-{time.strftime('%Y%m%d-%H%M%S')}").strip("-")
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for name in names if not (path := Path("runs", name)).exists())
+    while True:
+        with contextlib.suppress(FileExistsError):  # making it claims it, if two start at once
+            (path := Path("runs", next(names))).mkdir(parents=True)
+            atexit.register(remove_if_unused, path.absolute())
+            return path
 
 
 def _status(result: Any) -> int:

@@ -87,13 +87,13 @@ def list_environments(args: argparse.Namespace) -> None:
 
 def _play(args: argparse.Namespace) -> tuple[Config, Any, Any, dict[str, Any]]:
     """The run's config and policy, the environment, and the keywords that say how to play."""
-    cfg, manifest = read_run(as_folder(args.folder))
+    cfg, manifest = read_run(as_folder(args.folder), args.trust)
     if args.env is None and "env" in manifest.own_parts:
         raise ValueError(
             f"{args.folder} was trained in its own environment. Code is never loaded from a run, "
             "so give it again: --env package.module:Name."
         )
-    policy = purejaxppo.load_policy(args.folder, seed=args.seed, best=args.best)
+    policy = purejaxppo.load_policy(args.folder, seed=args.seed, best=args.best, trust=args.trust)
     if "randomize" in manifest.own_parts:
         print("warning: This plays without the run's `randomize`.", file=sys.stderr)
     if manifest.seeds > 1 and args.seed is None:

@@ -15,7 +15,9 @@ _LARGEST = 2 * 2**30  # bytes. Past that, JAX drops what was used longest ago
 def compilation_cache_on() -> Iterator[None]:
     """For this block alone. A cache folder that the user has chosen is kept."""
     wanted: dict[str, Any] = {"jax_persistent_cache_min_compile_time_secs": 0.0}
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    # Only process 0 writes it. Without a shared home, the others would then wait for ever for that
+    # one's part in compiling.
+    if jax.config.values["jax_compilation_cache_dir"] is None and jax.process_count() == 1:
         wanted["jax_compilation_cache_dir"] = platformdirs.user_cache_dir("purejaxppo")
         wanted["jax_compilation_cache_max_size"] = _LARGEST
     before = {name: jax.config.values[name] for name in wanted}

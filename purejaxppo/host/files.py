@@ -15,12 +15,25 @@ def replacing(path: PathLike) -> Iterator[Path]:
     path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{path.name}")
+    partial.unlink(missing_ok=True)  # it may be a link to another file
     try:
-        yield partial
-        sync(partial)
+        with naming(path):
+            yield partial
+            sync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The error of a failed write does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = str(path)
+        raise
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -29,5 +42,5 @@ def write_text(path: PathLike, text: str) -> None:
 
 
 def sync(path: Path) -> None:
-    with path.open("ab") as file:
+    with naming(path), path.open("ab") as file:
         os.fsync(file.fileno())

@@ -17,7 +17,8 @@ _SCALARS_PER_STEP = 6  # action, log-probability, reward, value, advantage and t
 
 def available(devices: int) -> int:
     """Bytes free for each of so many devices. Those of a CPU share its memory."""
-    if stats := jax.local_devices()[0].memory_stats():
+    # An allocator that reserves nothing in advance gives a limit of 0.
+    if (stats := jax.local_devices()[0].memory_stats()) and stats.get("bytes_limit"):
         return stats["bytes_limit"] - stats["bytes_in_use"]
     limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
     used = psutil.Process().memory_info().rss

@@ -13,7 +13,14 @@ from purejaxppo.settings.config import FIELDS, Config, check_each
 from purejaxppo.settings.mappings import as_settings
 from purejaxppo.settings.presets import find_preset, presets
 from purejaxppo.settings.rules import unknown_name
-from purejaxppo.settings.spelling import LARGEST_FILE, Dumper, Loader, or_none, without_repeats
+from purejaxppo.settings.spelling import (
+    LARGEST_FILE,
+    Dumper,
+    Loader,
+    or_none,
+    respelled,
+    without_repeats,
+)
 
 
 def load_config(
@@ -44,9 +51,17 @@ def load_config(
         content = _PARSERS[path.suffix.lower()](data)
         if not content or not isinstance(content, dict):
             raise ValueError("it must hold settings by name, such as `lr: 0.001`.")
-        return load_config({name: or_none(value) for name, value in content.items()}, **overrides)
+        return load_config({name: as_meant(name, x) for name, x in content.items()}, **overrides)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def as_meant(name: Any, value: Any) -> Any:
+    """A setting's value from a file or a flag, where "200000" is a number and ReLU is relu."""
+    value, field = or_none(value), FIELDS.get(str(name).lower().replace("-", "_"))
+    if field is None or field.metadata["rule"].accepts(value):
+        return value
+    return plain if field.metadata["rule"].accepts(plain := respelled(value)) else value
 
 
 def is_config_file(name: str) -> bool:
@@ -63,7 +78,7 @@ def as_data(value: Any) -> Any:
         return list(map(as_data, value))
     if not isinstance(value, str | int | float | None):
         raise ValueError(f"{value!r} cannot be saved: give such parameters to an env= object.")
-    return value
+    return str(value) if isinstance(value, str) else value
 
 
 def as_yaml(cfg: Config) -> str:

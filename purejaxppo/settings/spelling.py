@@ -1,5 +1,6 @@
 """How values are spelled, in files and on the command line: YAML, as people type it."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterable
@@ -7,7 +8,7 @@ from typing import Any
 
 import yaml
 
-LARGEST_FILE = 2**20  # bytes, and also values, once YAML's aliases are spelled out
+LARGEST_FILE = 2**20  # bytes, also once YAML's aliases are spelled out
 
 
 def read_value(text: str) -> Any:
@@ -23,6 +24,16 @@ def or_none(value: Any) -> Any:
     return None if value in ("None", "none", "null") else value
 
 
+def respelled(value: Any) -> Any:
+    """Text as it would be read without its quotes, and in lower case."""
+    if isinstance(value, list):
+        return list(map(respelled, value))
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return int(value) if value.isdecimal() else read_value(value.lower())
+    return value
+
+
 def without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     result = {}
     for name, value in pairs:
@@ -33,7 +44,11 @@ def without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 class Loader(yaml.SafeLoader):
-    """Refuses a repeated key, and reads 1e-3 as a number, which YAML 1.1 takes for text."""
+    """Refuses a repeated key. YAML 1.1 takes 1e-3 for text and 010 for 8, and this does not."""
+
+    def construct_yaml_int(self, node: yaml.ScalarNode) -> int:
+        padded = re.fullmatch(r"[-+]?0\d+", node.value)
+        return int(node.value) if padded else super().construct_yaml_int(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         without_repeats((str(key.value), None) for key, _ in node.value)
@@ -41,7 +56,7 @@ class Loader(yaml.SafeLoader):
 
     def construct_document(self, node: yaml.Node) -> Any:
         if _size(node, {}) > LARGEST_FILE:
-            raise ValueError(f"its aliases spell out over {LARGEST_FILE:,} values, the limit.")
+            raise ValueError(f"its aliases spell out over {LARGEST_FILE:,} bytes, the limit.")
         return super().construct_document(node)
 
 
@@ -51,11 +66,13 @@ class Dumper(yaml.SafeDumper):
 
 def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
     if node not in known:
-        inner = [] if isinstance(node, yaml.ScalarNode) else node.value
-        inner = itertools.chain(*inner) if isinstance(node, yaml.MappingNode) else inner
+        if isinstance(node, yaml.ScalarNode):
+            return max(len(node.value), 1)
+        inner = itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
         known[node] = 1 + sum(_size(child, known) for child in inner)
     return known[node]
 
 
+Loader.add_constructor("tag:yaml.org,2002:int", Loader.construct_yaml_int)
 _EXPONENT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
 yaml.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, "-+.0123456789", Loader, Dumper)

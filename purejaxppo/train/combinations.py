@@ -1,5 +1,6 @@
 """Combinations without a meaning, each refused with its reason when the trainer is built."""
 
+import warnings
 from collections.abc import Iterator
 
 from purejaxppo.parts.actions import Controls
@@ -22,6 +23,11 @@ def refuse_meaningless(
     ]
     if reasons:
         raise ValueError(" ".join(reasons))
+    if cfg.advantage == "vtrace" and not cfg.recompute_advantages:
+        warnings.warn(
+            "advantage='vtrace' gives the same as GAE unless recompute_advantages is on.",
+            stacklevel=1,
+        )
 
 
 def _update(cfg: Config, own_optimizer: bool, own_rule: bool) -> Iterator[str]:

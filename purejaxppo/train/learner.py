@@ -150,7 +150,7 @@ class Learner:
             diverged=jnp.array(False),
         )
         if init_policy is not None:
-            state = started_from(init_policy, self.model, state)
+            state = started_from(init_policy, self.model, cfg, state)
         return state.replace(
             carry=initial_carry(self.policy(state), rows), rule_state=self.rule.init(state.params)
         )

@@ -1,5 +1,6 @@
 """The training state, and the two ways to put numbers into it: overrides and a trained policy."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,7 +71,7 @@ def checked_overrides(
     return checked
 
 
-def started_from(policy: Policy, model: Model, state: State) -> State:
+def started_from(policy: Policy, model: Model, cfg: Config, state: State) -> State:
     """`state` with a trained policy's weights and statistics."""
     check_single(policy, "init_policy")
     for name, part in fields_of(model, Model).items():
@@ -88,6 +89,11 @@ def started_from(policy: Policy, model: Model, state: State) -> State:
         theirs, ours = (jax.tree.map(jnp.shape, getattr(x, field)) for x in (policy, state))
         if theirs != ours:
             raise ValueError(f"init_policy's {field} do not fit this Config: they need {need}.")
+    if model.has_std and cfg.init_std != FIELDS["init_std"].default:
+        warnings.warn(
+            f"init_std={cfg.init_std} has no effect: init_policy brings its own deviation.",
+            stacklevel=1,
+        )
     taken = {field: getattr(policy, field) for field in needs}
     if state.reward_moments is not None and policy.reward_moments is not None:
         taken["reward_moments"] = policy.reward_moments

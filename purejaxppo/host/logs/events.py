@@ -13,6 +13,7 @@ import google_crc32c
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
+from purejaxppo.host.files import naming
 from purejaxppo.host.logs.rows import Columns, tagged
 
 
@@ -42,7 +43,7 @@ class Events:
 
 def _append(path: Path, events: Sequence[Event]) -> None:
     """As TFRecords. The file is not kept open, since a run may have thousands of seeds."""
-    with path.open("ab") as file:
+    with naming(path), path.open("ab") as file:
         for event in events:
             data = event.SerializeToString()
             length = struct.pack("<Q", len(data))

@@ -1,13 +1,15 @@
 """`metrics.csv`: a row for each update of each seed."""
 
 import csv
+import itertools
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
 
-from purejaxppo.host.files import replacing, sync
+from purejaxppo.host.files import naming, replacing, sync
 from purejaxppo.host.logs.rows import Columns
 
 
@@ -24,19 +26,23 @@ class Table:
         seed, step = np.broadcast_arrays(self._seeds[:, None], steps)
         named = {"seed": seed, "step": step, **columns}
         absent = np.full(seed.shape, np.nan)  # a suite's upgrade may have dropped a figure
-        with self._path.open("a", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
+        with naming(self._path), self._path.open("a", newline="", encoding="utf-8") as file:
             if not self._header:
                 self._header = list(named)
-                writer.writerow(self._header)
+                self._write_header(file)
             # As text, NumPy gives a float32 its shortest exact form.
             cells = (
                 named.get(name, absent).T.ravel().astype(str).tolist() for name in self._header
             )
-            writer.writerows(zip(*cells, strict=True))
+            csv.writer(file, lineterminator="\n").writerows(zip(*cells, strict=True))
 
     def sync(self) -> None:
         sync(self._path)
+
+    def _write_header(self, file: TextIO) -> None:
+        # The csv module quotes a carriage return only if its lines end in one.
+        quoting: Any = csv.QUOTE_ALL if "\r" in "".join(self._header) else csv.QUOTE_MINIMAL
+        csv.writer(file, lineterminator="\n", quoting=quoting).writerow(self._header)
 
     def _rewind(self, step: int) -> int:
         """Drops the rows after `step`, which will be written again, and counts the others."""
@@ -45,7 +51,7 @@ class Table:
             self._path.open(newline="", encoding="utf-8-sig") as old,
             partial.open("w", newline="", encoding="utf-8") as new,
         ):
-            rows, writer = csv.reader(old), csv.writer(new, lineterminator="\n")
+            rows = csv.reader(line.replace("\0", "") for line in old)  # as a power cut leaves
             self._header = next(rows, []) if step else []
             if not self._header:
                 return 0
@@ -54,9 +60,17 @@ class Table:
                     f"{self._path} no longer begins with `seed,step`. Put it back as it was "
                     "written, or move it away."
                 )
-            writer.writerow(self._header)
-            kept = 0
-            for row in rows:
+            first = next(rows, ["0"])
+            # In a released run, a carriage return in a name is unquoted and splits the header.
+            while len(first) != len(self._header) and not "".join(first[:1]).isdecimal():
+                self._header[-1:] = [
+                    "\r".join([self._header[-1], *(first[:1] or [""])]),
+                    *first[1:],
+                ]
+                first = next(rows, ["0"])
+            self._write_header(new)
+            writer, kept = csv.writer(new, lineterminator="\n"), 0
+            for row in itertools.chain([first], rows):
                 # A kill can tear the last row anywhere.
                 if len(row) == len(self._header) and row[1] and float(row[1]) <= step:
                     writer.writerow(row)

@@ -1,6 +1,8 @@
 """Weights & Biases: a run for each seed, in one group."""
 
 import contextlib
+import re
+import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,6 +12,15 @@ from purejaxppo.host.logs.rows import Columns, tagged
 from purejaxppo.settings.config import Config
 from purejaxppo.settings.extras import require
 from purejaxppo.settings.files import as_data
+from purejaxppo.settings.rules import NAME
+
+
+def wandb_names(project: str, before: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The `project`, and an `id` by which a resumed run finds its own again."""
+    require("wandb", extra="wandb")
+    earlier = str((before or {}).get("id"))  # it becomes part of a path
+    own = earlier if re.fullmatch("[0-9a-f]{8}", earlier) else secrets.token_hex(4)
+    return {"project": NAME.apply("wandb", project), "id": own}
 
 
 class Wandb:
@@ -21,7 +32,6 @@ class Wandb:
         seeds: Sequence[int],
         names: Mapping[str, str],
     ) -> None:
-        """`names` holds the `project`, and an `id` by which a resumed run finds its own again."""
         wandb, group = require("wandb", extra="wandb"), folder.resolve().name
         try:
             self._runs = [

@@ -40,7 +40,7 @@ def plot(*folders: PathLike, out: PathLike | None = None, metric: str = "episode
 
 
 def _curve(path: Path, name: str, metric: str) -> Curve:
-    data = path.read_bytes() if path.exists() else b""
+    data = path.read_bytes().replace(b"\0", b"") if path.exists() else b""
     data = data[: data.rfind(b"\n") + 1]  # the last row may be half written
     if data.count(b"\n") < 2:
         raise ValueError(f"{path} has no rows yet: wait for the run, or resume it.")

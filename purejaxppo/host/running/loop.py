@@ -16,7 +16,7 @@ from purejaxppo.host.progress import Progress
 from purejaxppo.host.running.interrupts import deferred
 from purejaxppo.host.running.recorder import Recorder
 from purejaxppo.host.running.result import Result, joined
-from purejaxppo.host.saving.folder import Manifest, resume_command
+from purejaxppo.host.saving.folder import Manifest, way_to_resume
 from purejaxppo.train.state import State
 from purejaxppo.types import Evaluation, Metrics
 
@@ -130,5 +130,5 @@ class Loop:
         if self.folder:
             text += f" Saved in {self.folder}."
             if not finished and len(diverged) < self.fleet.size:
-                text += f" To go on: {resume_command(self.folder)}"
+                text += f" To go on: {way_to_resume(self.folder, self.manifest.own_parts)}"
         self.progress.say(text)

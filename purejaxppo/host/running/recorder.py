@@ -58,14 +58,21 @@ class Recorder:
         self._best = {name: chosen(name, x) for name, x in offered.items()}
 
     def save(self, update: int, state: Arrays, policies: Arrays) -> None:
-        """The checkpoint comes last, so that no log or policy is ever behind it."""
-        learner = self._learner
+        """A checkpoint comes last, so that no log or policy is ever behind it.
+
+        But the first comes before the policies, which `resume` refuses to train over without one.
+        """
         self._table.sync()
+        if not self._saved:
+            self._checkpoint(update, state)
         for name, arrays in ((POLICY, policies), (BEST_POLICY, under("policy", self._best))):
             if arrays:
-                structure = learner.cfg, learner.model, learner.origin
+                structure = self._learner.cfg, self._learner.model, self._learner.origin
                 write_policies(self._folder / name, *structure, self._seeds, arrays)
+        self._checkpoint(update, state)
+
+    def _checkpoint(self, update: int, state: Arrays) -> None:
         if update > self._saved:
             arrays = prefixed("state", state) | prefixed("best", self._best)
-            checkpoints.save(self._folder, Checkpoint(update, as_data(learner.cfg), arrays))
+            checkpoints.save(self._folder, Checkpoint(update, as_data(self._learner.cfg), arrays))
             self._saved = update

@@ -9,6 +9,7 @@ from typing import Unpack
 from purejaxppo.host import hosts
 from purejaxppo.host.cache import compilation_cache_on
 from purejaxppo.host.files import PathLike
+from purejaxppo.host.logs.wandb import wandb_names
 from purejaxppo.host.progress import Progress
 from purejaxppo.host.running.loop import Callback, Loop
 from purejaxppo.host.running.preparing import (
@@ -24,17 +25,19 @@ from purejaxppo.host.saving.arrays import under
 from purejaxppo.host.saving.folder import (
     CONFIG,
     INIT_POLICY,
+    POLICY,
     Manifest,
     as_folder,
     is_only_a_policy,
     locked,
     read_run,
     versions,
+    way_to_resume,
     write_run,
 )
 from purejaxppo.host.saving.policies import read_policy
 from purejaxppo.settings.config import Config
-from purejaxppo.settings.rules import COUNT, optional
+from purejaxppo.settings.rules import COUNT, FLAG, optional
 from purejaxppo.train.build import Parts, given_parts
 
 
@@ -46,17 +49,21 @@ def resume(
     kernels: str | None = None,
     callbacks: Sequence[Callback] = (),
     checkpoint_every: int | None = None,
+    wandb: str | None = None,
+    trust: bool = False,
     progress: bool = True,
     keep_metrics: bool = True,
     **parts: Unpack[Parts],
 ) -> Result:
     """Go on from a run's last checkpoint, with the same own parts that it was started with.
 
-    With a new `total_timesteps`, the learning rate anneals over that.
+    With a new `total_timesteps`, the learning rate anneals over that. `trust` lets the folder give
+    its environment any text, as for `load_policy`. It logs to Weights & Biases only if `wandb`
+    names the project, or the folder does and is trusted.
     """
     folder, callbacks = as_folder(folder), checked_callbacks(callbacks)
     shown = Progress(progress and hosts.leads())
-    before, manifest = read_run(folder)
+    before, manifest = read_run(folder, FLAG.apply("trust", trust))
     if is_only_a_policy(folder):
         raise ValueError(
             f"{folder} holds a sweep's best policy, but no checkpoint. To train on, start a new "
@@ -68,11 +75,21 @@ def resume(
     cfg = hosts.over_all_hosts(cfg)
     if every := optional(COUNT).apply("checkpoint_every", checkpoint_every):
         manifest = dataclasses.replace(manifest, checkpoint_every=every)
+    if wandb is not None:
+        manifest = dataclasses.replace(manifest, wandb=wandb_names(wandb, manifest.wandb))
+    logging = manifest if wandb is not None or trust else dataclasses.replace(manifest, wandb=None)
+    if manifest.wandb and not logging.wandb:
+        shown.say("This run logged to Weights & Biases. To go on there, add --wandb PROJECT.")
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(compilation_cache_on())
         if last := _last_checkpoint(stack, folder):
             check_settings(folder, cfg, last)
+        elif (folder / POLICY).exists():
+            raise ValueError(
+                f"{folder} has a trained policy, but no checkpoint to go on from. To train on, "
+                f"start a new run from {folder / CONFIG}, with --init-policy {folder}."
+            )
         done = last.update if last else 0
         fleet = announced_fleet(cfg, manifest.seed_numbers, parts, shown)
         shown.say(_resuming(before, cfg, manifest, done))
@@ -88,7 +105,7 @@ def resume(
             recorder = None
             if hosts.leads():
                 write_run(folder, cfg, manifest)
-                recorder = Recorder(stack, folder, fleet, manifest, last)
+                recorder = Recorder(stack, folder, fleet, logging, last)
         loop = Loop(fleet, state, done, manifest, folder, recorder, shown, callbacks, keep_metrics)
         return loop.run()
 
@@ -110,12 +127,9 @@ def _last_checkpoint(stack: contextlib.ExitStack, folder: Path) -> checkpoints.C
 
 def _check_parts(folder: Path, used: list[str], given: list[str]) -> None:
     if missing := [name for name in used if name not in given]:
-        cure = f"resume({str(folder)!r}, {', '.join(f'{name}=...' for name in used)}) from Python"
-        if used == ["env"]:
-            cure = f"--env package.module:Name, or {cure}"
         raise ValueError(
             f"{folder} was trained with its own {', '.join(missing)}. Code is never loaded from "
-            f"a run, so give it again: {cure}."
+            f"a run, so give it again: {way_to_resume(folder, used)}."
         )
     if extra := [name for name in given if name not in used]:
         raise ValueError(f"{folder} was trained without its own {extra[0]}: resume it without.")

@@ -1,7 +1,6 @@
 """`run`: get a folder, a fleet and a state ready, and hand them to the loop."""
 
 import contextlib
-import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -9,6 +8,7 @@ from typing import Any, Unpack
 from purejaxppo.host import hosts
 from purejaxppo.host.cache import compilation_cache_on
 from purejaxppo.host.files import PathLike
+from purejaxppo.host.logs.wandb import wandb_names
 from purejaxppo.host.progress import Progress
 from purejaxppo.host.running.loop import Callback, Loop
 from purejaxppo.host.running.preparing import (
@@ -30,9 +30,8 @@ from purejaxppo.host.saving.folder import (
 from purejaxppo.host.saving.policies import load_policy, write_policy
 from purejaxppo.parts.policy import Policy
 from purejaxppo.settings.config import Config
-from purejaxppo.settings.extras import require
 from purejaxppo.settings.mappings import as_config
-from purejaxppo.settings.rules import COUNT, NAME, optional, seed_range
+from purejaxppo.settings.rules import COUNT, optional, seed_range
 from purejaxppo.train.build import Parts, given_parts
 
 
@@ -63,12 +62,14 @@ def run(
         parts: users' own parts, as for `make_learner`.
     """
     cfg, numbers = hosts.over_all_hosts(as_config(cfg)), seed_range(seed, seeds)
+    if wandb is not None and out is None:
+        raise ValueError("wandb= keeps its files in the run's folder: give out= too.")
     manifest = Manifest(
         seed=numbers.start,
         seeds=len(numbers),
         own_parts=given_parts(parts),
         checkpoint_every=optional(COUNT).apply("checkpoint_every", checkpoint_every),
-        wandb=None if wandb is None else _wandb_names(wandb, out),
+        wandb=None if wandb is None else wandb_names(wandb),
     )
     callbacks, shown = checked_callbacks(callbacks), Progress(progress and hosts.leads())
     if not isinstance(init_policy, Policy | None):
@@ -104,10 +105,3 @@ def _describe(folder: Path, cfg: Config, manifest: Manifest, init_policy: Policy
     if init_policy:
         write_policy(folder / INIT_POLICY, cfg, init_policy)
     write_run(folder, cfg, manifest)
-
-
-def _wandb_names(project: str, out: PathLike | None) -> dict[str, str]:
-    if out is None:
-        raise ValueError("wandb= keeps its files in the run's folder: give out= too.")
-    require("wandb", extra="wandb")
-    return {"project": NAME.apply("wandb", project), "id": secrets.token_hex(4)}

@@ -1,11 +1,15 @@
 """Orbax checkpoints, in `checkpoints/<updates so far>`."""
 
+import contextlib
+import errno
 import json
+import os
 import shutil
 import tempfile
 import time
 import warnings
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +17,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from purejaxppo.host.files import naming
 from purejaxppo.host.saving.arrays import Arrays
 from purejaxppo.host.saving.folder import CHECKPOINTS, FORMAT, check_format
 
@@ -35,7 +40,8 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     shutil.rmtree(root / _PARTIAL, ignore_errors=True)
     try:
         _check_room(root / _PARTIAL, sum(x.nbytes for x in arrays.values()))
-        _checkpointer().save(root / _PARTIAL / "new", arrays)
+        with _plain_path(root / _PARTIAL) as plain:
+            _checkpointer().save(plain / "new", arrays)
         (root / _PARTIAL / "new" / "header.json").write_text(json.dumps(header), encoding="utf-8")
         (root / _PARTIAL / "new").rename(root / str(checkpoint.update))
     except ValueError as error:  # as TensorStore reports a full disk
@@ -63,8 +69,8 @@ def latest(folder: Path) -> Checkpoint | None:
         damaged.append(path)
     if damaged:
         raise ValueError(
-            f"Every checkpoint in {folder / CHECKPOINTS} is damaged. Restore a copy, delete them "
-            f"to train from the start, or start a new run with --init-policy {folder}."
+            f"Every checkpoint in {folder / CHECKPOINTS} is damaged. Restore a copy, or start a "
+            f"new run with --init-policy {folder}."
         )
     return None
 
@@ -72,11 +78,31 @@ def latest(folder: Path) -> Checkpoint | None:
 def _check_room(folder: Path, size: int) -> None:
     """A full disk is then one plain error. Inside Orbax, each of its threads prints a traceback."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=folder) as file:
-        file.write(bytes(size))
+    with naming(folder.parent), tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):  # it reserves the blocks without writing them
+            os.posix_fallocate(file.fileno(), 0, max(size, 1))
+        elif shutil.disk_usage(folder).free < size:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+@contextlib.contextmanager
+def _plain_path(folder: Path) -> Iterator[Path]:
+    """Another path to it, where TensorStore would take a backslash in a name for a separator."""
+    if "\\" not in folder.as_posix():
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "link")).symlink_to(folder)
+        yield link
 
 
 def _read(path: Path) -> Checkpoint | None:
+    """None if it is damaged. What may not be read is not damaged, so that error is raised."""
+    for part in (path, *path.rglob("*")):
+        if part.is_dir():
+            os.listdir(part)
+        elif part.is_file():
+            part.open("rb").close()
     try:
         header = json.loads((path / "header.json").read_bytes())
         header["format"] += 0
@@ -84,7 +110,8 @@ def _read(path: Path) -> Checkpoint | None:
         return None
     check_format(path, header)
     try:
-        found = Checkpoint(int(path.name), header["settings"], _checkpointer().restore(path))
+        with _plain_path(path) as plain:
+            found = Checkpoint(int(path.name), header["settings"], _checkpointer().restore(plain))
         # TensorStore checks its index, but not the bytes of the arrays.
         return found if _checksum(found) == header["checksum"] else None
     except Exception:  # Orbax raises the bare class

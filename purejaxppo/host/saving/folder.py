@@ -17,13 +17,15 @@ from purejaxppo import __version__
 from purejaxppo.host.files import PathLike, write_text
 from purejaxppo.settings.config import Config
 from purejaxppo.settings.files import as_yaml, load_config
+from purejaxppo.settings.trust import untrusted_config
 
 FORMAT = 1  # of the folder, its checkpoints and its policies
 
 CONFIG, MANIFEST, METRICS = "config.yaml", "purejaxppo.json", "metrics.csv"
 POLICY, BEST_POLICY, INIT_POLICY = "policy.npz", "best_policy.npz", "init_policy.npz"
 CHECKPOINTS, EVENTS = "checkpoints", "tensorboard"
-SWEEP = "sweep.json"
+SWEEP, BATCHES, BEST, WANDB = "sweep.json", "batches", "best", "wandb"
+_TREES = (CHECKPOINTS, EVENTS, BATCHES, BEST)
 _LOCK = ".lock"
 _OF_TRAINING = (METRICS, CHECKPOINTS, EVENTS)
 _RUN_FILES = (CONFIG, POLICY, BEST_POLICY, *_OF_TRAINING, SWEEP)
@@ -60,7 +62,7 @@ def check_format(path: Path, header: Mapping[str, Any]) -> None:
         )
 
 
-def read_run(folder: Path) -> tuple[Config, Manifest]:
+def read_run(folder: Path, trust: bool = False) -> tuple[Config, Manifest]:
     if (folder / SWEEP).is_file():
         raise ValueError(
             f"{folder} is a sweep, not a run. The same sweep command goes on with it. Once it has "
@@ -76,7 +78,8 @@ def read_run(folder: Path) -> tuple[Config, Manifest]:
         manifest = Manifest(**fields)
     except (json.JSONDecodeError, UnicodeError, TypeError, KeyError) as error:
         raise ValueError(f"{folder / MANIFEST} is damaged: {error}") from None
-    return load_config(folder / CONFIG), manifest
+    cfg = load_config(folder / CONFIG)
+    return cfg if trust else untrusted_config(cfg), manifest
 
 
 def is_only_a_policy(folder: Path) -> bool:
@@ -105,6 +108,14 @@ def resume_command(folder: Path) -> str:
     return shlex.join(["purejaxppo", "resume", str(folder)])
 
 
+def way_to_resume(folder: Path, own_parts: Sequence[str]) -> str:
+    """The command line can be given an environment again, but no other part."""
+    from_python = f"resume({str(folder)!r}, {', '.join(f'{name}=...' for name in own_parts)})"
+    if list(own_parts) == ["env"]:
+        return f"{resume_command(folder)} --env package.module:Name, or {from_python} from Python"
+    return f"{from_python} from Python" if own_parts else resume_command(folder)
+
+
 def discard_unstarted(folder: Path) -> None:
     for name in (CONFIG, MANIFEST, INIT_POLICY):
         (folder / name).unlink(missing_ok=True)
@@ -115,6 +126,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Sole use of a folder, which is made if need be. The lock ends with its process."""
     if folder.is_file():
         raise ValueError(f"{folder} is a file: choose a folder.")
+    refuse_links_out(folder)
     new, lock = not folder.exists(), filelock.FileLock(folder / _LOCK, blocking=False)
     try:
         lock.acquire()
@@ -126,11 +138,27 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        unused = new and {path.name for path in folder.iterdir()} <= {_LOCK}
         lock.release()
-        if unused:
-            (folder / _LOCK).unlink(missing_ok=True)
-            folder.rmdir()
+        if new:
+            remove_if_unused(folder)
+
+
+def remove_if_unused(folder: Path) -> None:
+    if folder.is_dir() and {path.name for path in folder.iterdir()} <= {_LOCK}:
+        (folder / _LOCK).unlink(missing_ok=True)
+        folder.rmdir()
+
+
+def refuse_links_out(folder: Path) -> None:
+    """Among what we write into. Other files are replaced whole, which follows no link."""
+    paths = [folder / name for name in (_LOCK, METRICS, WANDB, *_TREES)]
+    paths += [path for name in _TREES for path in (folder / name).rglob("*")]
+    for path in paths:
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(folder.resolve()):
+            raise ValueError(
+                f"{path} is a link that leads out of {folder}, and nothing outside a folder is "
+                "ever changed. Put what it stands for in its place, or remove it."
+            )
 
 
 def as_folder(path: PathLike) -> Path:

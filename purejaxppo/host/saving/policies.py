@@ -36,19 +36,28 @@ from purejaxppo.parts.policy import Origin, Policy
 from purejaxppo.settings.config import Config
 from purejaxppo.settings.files import as_data
 from purejaxppo.settings.params import Params
+from purejaxppo.settings.rules import FLAG
+from purejaxppo.settings.trust import untrusted
 
 _ROLES = ("actor", "critic")
 
 
 def load_policy(
-    folder: PathLike, *, seed: int | None = None, best: bool = False, agent: Agent | None = None
+    folder: PathLike,
+    *,
+    seed: int | None = None,
+    best: bool = False,
+    agent: Agent | None = None,
+    trust: bool = False,
 ) -> Policy:
     """The policy that a run last saved for `seed`, by default its first seed.
 
     `best` takes the one that scored highest under `eval_every`. A run with users' own networks
-    needs them again as `agent`.
+    needs them again as `agent`. `trust` lets the folder give its environment any text, which a
+    suite may take for a file or a module.
     """
-    return read_policy(policy_file(as_folder(folder), best), seed, agent)[0]
+    path = policy_file(as_folder(folder), best)
+    return read_policy(path, seed, agent, FLAG.apply("trust", trust))[0]
 
 
 def policy_file(folder: Path, best: bool) -> Path:
@@ -86,7 +95,9 @@ def write_policy(path: Path, cfg: Config, policy: Policy, seed: int = 0) -> None
     write_policies(path, cfg, policy.model, policy.origin, [seed], arrays)
 
 
-def read_policy(path: Path, seed: int | None, agent: Agent | None) -> tuple[Policy, Config]:
+def read_policy(
+    path: Path, seed: int | None, agent: Agent | None, trust: bool = False
+) -> tuple[Policy, Config]:
     header, arrays = read_archive(path)
     check_format(path, header)
     seeds = header["seeds"]
@@ -95,6 +106,8 @@ def read_policy(path: Path, seed: int | None, agent: Agent | None) -> tuple[Poli
         raise ValueError(f"{path.parent} has no seed {seed}: it holds {held}.")
     row = 0 if seed is None else seeds.index(seed)
     arrays = {name: x[row] for name, x in arrays.items()}
+    if not trust:
+        header["origin"]["env_params"] = untrusted(header["origin"]["env_params"])
 
     cfg = Config(**header["settings"])
     like = _structure(cfg, _model(path, cfg, header, agent or Agent()), header["origin"], arrays)
@@ -102,6 +115,8 @@ def read_policy(path: Path, seed: int | None, agent: Agent | None) -> tuple[Poli
     for name, x in arrays.items():
         if x.dtype.kind == "V" and name in wanted:  # NumPy's format has no name for bfloat16
             arrays[name] = x.view(wanted[name].dtype)
+        else:  # it may have been saved under `jax_enable_x64`
+            arrays[name] = x.astype(jax.dtypes.canonicalize_dtype(x.dtype))
     if wrong := misfits(wanted, arrays):
         raise ValueError(f"{path} does not fit these networks: {wrong[0]} differs.")
     return jax.device_put(filled(like, arrays)), cfg

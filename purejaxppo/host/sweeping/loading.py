@@ -4,21 +4,30 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from purejaxppo.host.files import PathLike
-from purejaxppo.host.saving.folder import SWEEP, as_folder
+from purejaxppo.host.saving.folder import SWEEP, as_folder, refuse_links_out
 from purejaxppo.host.sweeping.groups import Group, environments, make_groups
 from purejaxppo.host.sweeping.result import Sweep
 from purejaxppo.host.sweeping.store import Store, read_plan
+from purejaxppo.settings.rules import FLAG
 from purejaxppo.train.build import Parts, given_parts
 
 
 def load_sweep(
-    folder: PathLike, *, envs: Sequence[Any] | None = None, **parts: Unpack[Parts]
+    folder: PathLike,
+    *,
+    envs: Sequence[Any] | None = None,
+    trust: bool = False,
+    **parts: Unpack[Parts],
 ) -> Sweep:
-    """What `sweep` returned. Only `best` needs users' own environments and parts again."""
+    """What `sweep` returned. Only `best` needs users' own environments and parts again.
+
+    `trust` lets the folder give its environments any text, as for `load_policy`.
+    """
     folder, given = as_folder(folder), given_parts(parts)
     if not (folder / SWEEP).is_file():
         raise ValueError(f"{folder} is not a sweep: it has no {SWEEP}.")
-    plan, own_parts, objects = read_plan(folder)
+    plan, own_parts, objects = read_plan(folder, FLAG.apply("trust", trust))
+    refuse_links_out(folder)
     store = Store(folder, plan, own_parts, objects, kept=True)
     if len(store.outcomes) < plan.size:
         raise ValueError(

@@ -14,6 +14,7 @@ from purejaxppo.settings.mappings import merged
 from purejaxppo.settings.params import Params, plain
 from purejaxppo.settings.ranges import FORMS, as_range
 from purejaxppo.settings.rules import COUNT, seed_range
+from purejaxppo.settings.trust import untrusted_config
 
 MOST_RUNS = 1_000_000
 PARAMETER = "env_params."  # the prefix of an environment parameter's name
@@ -38,12 +39,14 @@ class Plan:
     deterministic: bool
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any], objects: Collection[str]) -> Self:
+    def from_data(cls, data: Mapping[str, Any], objects: Collection[str], trust: bool) -> Self:
         """The inverse of `as_data`. `objects` names the environments given as such."""
         base, (seed, seeds) = Config(**data["config"]), data["seeds"]
         settings = [{k: _canonical(k, x) for k, x in own.items()} for own in data["settings"]]
         envs = {name: name if name in objects else None for name in data["environments"]}
         cells = make_cells(base, envs, settings)
+        if not trust:
+            cells = [cell._replace(cfg=untrusted_config(cell.cfg)) for cell in cells]
         return cls(base, settings, cells, seed_range(seed, seeds), data["deterministic"])
 
     @property

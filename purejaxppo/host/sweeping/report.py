@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from purejaxppo.host.files import write_text
-from purejaxppo.host.saving.folder import CHECKPOINTS, POLICY, Manifest, write_run
+from purejaxppo.host.saving.folder import BEST, CHECKPOINTS, POLICY, Manifest, write_run
 from purejaxppo.host.saving.policies import write_policy
 from purejaxppo.host.sweeping.result import Sweep
-from purejaxppo.host.sweeping.store import BEST, CURVES, RUNS, SENSITIVITY, SUMMARY
+from purejaxppo.host.sweeping.store import CURVES, RUNS, SENSITIVITY, SUMMARY
 
 
 def write_report(folder: Path, result: Sweep, own_parts: list[str], swept: bool) -> None:

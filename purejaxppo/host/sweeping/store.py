@@ -10,10 +10,18 @@ import numpy as np
 
 from purejaxppo.host.files import write_text
 from purejaxppo.host.saving.arrays import Arrays, read_archive, under, write_archive
-from purejaxppo.host.saving.folder import FORMAT, SWEEP, check_format, refuse_if_taken, versions
+from purejaxppo.host.saving.folder import (
+    BATCHES,
+    BEST,
+    FORMAT,
+    SWEEP,
+    check_format,
+    refuse_if_taken,
+    versions,
+)
 from purejaxppo.host.sweeping.plan import Plan
 
-BATCHES, BEST, RUNS, SUMMARY = "batches", "best", "runs.csv", "summary.csv"
+RUNS, SUMMARY = "runs.csv", "summary.csv"
 CURVES, SENSITIVITY = "curves.png", "sensitivity.png"
 
 
@@ -81,7 +89,7 @@ class Store:
                 )
 
 
-def read_plan(folder: Path) -> tuple[Plan, list[str], list[str]]:
+def read_plan(folder: Path, trust: bool = False) -> tuple[Plan, list[str], list[str]]:
     """The plan, the users' own parts that it ran with, and the environments that were objects."""
     try:
         saved = json.loads((folder / SWEEP).read_bytes())
@@ -89,7 +97,7 @@ def read_plan(folder: Path) -> tuple[Plan, list[str], list[str]]:
         own_parts, objects = saved["plan"]["own_parts"], saved.get("objects")
         if objects is None:
             objects = saved["plan"]["environments"] if "env" in own_parts else []
-        return Plan.from_data(saved["plan"], objects), own_parts, objects
+        return Plan.from_data(saved["plan"], objects, trust), own_parts, objects
     except (json.JSONDecodeError, UnicodeError, TypeError, KeyError) as error:
         raise ValueError(f"{folder / SWEEP} is damaged: {error}") from None
 

@@ -12,6 +12,7 @@ from purejaxppo.parts.envs.adapter import Adapter
 from purejaxppo.parts.envs.parameters import with_parameters
 from purejaxppo.settings.extras import require
 from purejaxppo.settings.rules import unknown_name
+from purejaxppo.settings.trust import refuse_untrusted
 
 CORE = ("gymnax", "brax")  # the order in which a bare name is looked up
 # Each of these comes with the extra of its name. The value is its package.
@@ -21,6 +22,13 @@ _EXTRAS = {
     "jaxmarl": "jaxmarl",
     "craftax": "craftax",
     "navix": "navix",
+}
+# Parameters whose text only picks one of the suite's own choices, and so may come from a folder.
+_SAFE_TEXT = {
+    "brax": ("backend",),
+    "playground": ("impl",),
+    "jaxmarl": ("action_type", "act_type", "observation_type", "layout"),
+    "navix": ("observation_fn",),
 }
 _ENTRY_POINTS = "purejaxppo.suites"
 
@@ -106,6 +114,7 @@ def make_env(name: str, /, **env_params: Any) -> Any:
     # Inside a user's jit, a suite's constructor must still get real numbers.
     with jax.ensure_compile_time_eval():
         suite, bare = full_name(name).split("/")
+        refuse_untrusted(env_params, safe=_SAFE_TEXT.get(suite, ()))
         return _suite(suite).make(bare, env_params)
 
 

@@ -32,6 +32,9 @@ Randomize = Callable[[Array], Mapping[str, Any]]
 # What Python raises when code wants a real number, for a shape or an `if`, and gets a tracer.
 _NEEDS_A_CONCRETE_VALUE = (TypeError, ValueError, IndexError, AssertionError)
 
+# An accelerator rounds the factors of a product by default. That suits a network, but not physics.
+_PRECISION = "highest"
+
 
 class Instance(struct.PyTreeNode):
     """An episode in progress. A is the axis of agents."""
@@ -175,13 +178,16 @@ class Task:
         return Instance(state, drawn, obs, seen.action_mask, seen.active, time, broken)
 
     def _checked_reset(self, key: Array, params: Scalars) -> tuple[PyTree, TimeStep]:
-        return self._checked(parameters.replace(self.env, params).reset(key), "reset")
+        with jax.default_matmul_precision(_PRECISION):
+            return self._checked(parameters.replace(self.env, params).reset(key), "reset")
 
     def _checked_step(
         self, key: Array, state: PyTree, action: Array, params: Scalars
     ) -> tuple[PyTree, TimeStep]:
         env = parameters.replace(self.env, params)
-        return self._checked(env.step(key, state, action if self._agents else action[0]), "step")
+        with jax.default_matmul_precision(_PRECISION):
+            result = env.step(key, state, action if self._agents else action[0])
+        return self._checked(result, "step")
 
     def _carried(self, last: PyTree, fresh: PyTree, params: Scalars) -> PyTree:
         state = as_state(parameters.replace(self.env, params).carry_over(last, fresh), "carry_over")
