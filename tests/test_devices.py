@@ -1,6 +1,7 @@
 """One run over several devices, and over several processes."""
 
 import contextlib
+import os
 import signal
 import socket
 
@@ -56,7 +57,8 @@ def two_processes(*args, slurm=False):
     address = f"127.0.0.1:{port}"
 
     def one(number):
-        local = {"JAX_COORDINATOR_BIND_ADDRESS": address}
+        shared = os.path.join(os.environ["XDG_CACHE_HOME"], "hosts")
+        local = {"JAX_COORDINATOR_BIND_ADDRESS": address, "JAX_COMPILATION_CACHE_DIR": shared}
         if not slurm:
             place = ["--coordinator", address, "--num-processes", 2, "--process-id", number]
             return started(*args, *place, env=environment(**local))
