@@ -138,9 +138,10 @@ def _settings(args: argparse.Namespace) -> tuple[Config, str | None, str]:
 def _new_folder(cfg: Config, prefix: str = "") -> Path:
     stem = re.sub(r"[^\w-]+", "-", f"{prefix}{cfg.env}-{time.strftime('%Y%m%d-%H%M%S')}").strip("-")
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    Path("runs").mkdir(exist_ok=True)
     while True:
         with contextlib.suppress(FileExistsError):  # making it claims it, if two start at once
-            (path := Path("runs", next(names))).mkdir(parents=True)
+            (path := Path("runs", next(names))).mkdir()
             atexit.register(remove_if_unused, path.absolute())
             return path
 

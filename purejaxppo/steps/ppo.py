@@ -114,10 +114,8 @@ class Descent:
         self, objective: Objective, anneal: Array, batch: Batch, learned: Learned, plan: Plan
     ) -> tuple[Learned, Totals]:
         (params, (moments, pace), stopped), (index, key) = learned, plan
-        settings, minibatch = (
-            objective.settings,
-            take_minibatch(batch, index, objective.policy.model.recurrent),
-        )
+        settings = objective.settings
+        minibatch = take_minibatch(batch, index, objective.policy.model.recurrent)
 
         grads, figures = self.gradient(objective, params, minibatch, key)
         if self.cfg.adaptive_kl is not None:
