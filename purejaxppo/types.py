@@ -56,6 +56,7 @@ class Report(struct.PyTreeNode):
 
     episode_return_sum: Array
     episode_length_sum: Array
+    episode_info_sum: Scalars
     episode_count: Array
     env_errors: Array
     info: Scalars
@@ -75,7 +76,7 @@ class Batch(Steps):
 
     advantage: Array
     target: Array
-    mask: Array  # valid and active: the samples that count
+    mask: Array  # valid and active: the samples that count. The critic learns from all valid ones
     prior: Array | None  # the label of the ending that this step leads up to, or 0
 
 
@@ -110,6 +111,11 @@ class Metrics(Report):
         """Their mean length in environment steps; NaN where none ended."""
         return self._per_episode(self.episode_length_sum)
 
+    @property
+    def episode_info(self) -> Scalars:
+        """For each name, the mean of their sums of `TimeStep.info[name]`; NaN where none ended."""
+        return {name: self._per_episode(total) for name, total in self.episode_info_sum.items()}
+
     def _per_episode(self, total: Array) -> Array:
         # Derived on access, so that the compiled program holds no NaN for jax_debug_nans to find.
         with jax.debug_nans(False):
@@ -121,7 +127,10 @@ class Evaluation(struct.PyTreeNode):
 
     returns: Array
     lengths: Array
-    cut: Array  # stopped by `max_steps`, or because the environment gave something not finite
+    cut: Array  # stopped by `max_steps`, or broken
+    broken: Array  # the simulator failed. Its return is then the lowest of all the episodes
+    agent_returns: Array  # with a last axis of agents
+    info: Scalars  # each summed over the episode
 
 
 def fields_of(record: Any, base: type) -> dict[str, Any]:

@@ -82,36 +82,9 @@ def test_physics_can_be_randomised_and_the_backend_cannot_be_traced():
         make_learner(small(**SPRING)).init(KEY, env_params={"backend": "positional"})
 
 
-@pytest.mark.parametrize("backend", ["spring", "generalized"])
-def test_every_parameter_that_is_offered_changes_what_happens(backend):
-    env = make_env("hopper", backend=backend)
-    names = ["gravity", "friction", "gear", "ctrl_cost_weight"]
-    for name in ("mass", "damping"):
-        if backend == "generalized":
-            names.append(name)
-        else:
-            with pytest.raises(ValueError, match=f"does nothing: the {backend} backend"):
-                make_env("hopper", backend=backend, **{name: 1.0})
-    assert set(names) < set(env.parameters)
-
-    def outcome(factors):
-        changed = env.replace(**{k: env.parameters[k] * factors[i] for i, k in enumerate(names)})
-
-        def step(state, _):
-            state, now = changed.step(KEY, state, jnp.array([0.3, -0.4, 0.5]))
-            return state, jnp.append(now.obs, now.reward)
-
-        return jax.lax.scan(step, changed.reset(KEY)[0], length=40)[1]
-
-    *outcomes, plain = jax.jit(jax.vmap(outcome))(1 - 0.9 * jnp.eye(len(names) + 1, len(names)))
-    assert [
-        k for k, x in zip(names, outcomes, strict=True) if jnp.abs(x - plain).max() < 1e-5
-    ] == []
-
-
 def test_mjx_has_the_same_parameters_in_other_places():
     env = make_env("inverted_pendulum", backend="mjx", gravity=[0, 0, -1.0])
-    assert {"mass", "friction", "gear", "damping"} < set(env.parameters)
+    assert {"mass", "gear", "damping"} < set(env.parameters)
     assert_same(env.env.sys.opt.gravity, [0, 0, -1])
 
 

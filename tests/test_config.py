@@ -62,11 +62,11 @@ def test_the_number_of_updates_rounds_down():
 @pytest.mark.parametrize(
     ("name", "value", "allowed"),
     [
-        ("lr", -1e-3, "at least 0"),
-        ("lr", float("nan"), "finite"),
+        ("lr", -1e-3, "from 0 to"),
+        ("lr", float("nan"), "a number from"),
         ("lr", "1e-3", "number.* This is text"),
         ("gamma", 1.01, "from 0 to 1"),
-        ("num_envs", 0, "at least 1"),
+        ("num_envs", 0, "from 1 to"),
         ("num_envs", 2.5, "whole"),
         ("num_envs", True, "whole"),
         ("anneal_lr", "no", "True or False"),

@@ -191,10 +191,13 @@ def test_a_mistake_leaves_no_folder(tmp_path, monkeypatch, arguments, cause):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("stats", [{"bytes_limit": 0, "bytes_in_use": 0}, {"bytes_in_use": 0}])
+@pytest.mark.parametrize(
+    "stats", [{"bytes_limit": 0, "bytes_in_use": 0}, {"bytes_in_use": 0}, None]
+)
 def test_a_device_that_reports_no_limit_is_not_taken_for_full(stats, monkeypatch):
-    monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(memory_stats=lambda: stats)])
-    assert memory.available(1) > 2**20
+    device = SimpleNamespace(memory_stats=lambda: stats, platform="gpu")
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    assert memory.available(1) == memory.UNKNOWN
 
 
 def test_a_users_own_files_are_not_overwritten(tmp_path):

@@ -3,8 +3,10 @@
 import argparse
 import os
 import re
+import signal
+import sys
 
-from purejaxppo.settings.rules import COUNT, SEED
+from purejaxppo.settings.rules import SEED, WIDTH
 
 
 def start_devices(runs: int, num_devices: int, hosts: argparse.Namespace | None = None) -> bool:
@@ -16,10 +18,21 @@ def start_devices(runs: int, num_devices: int, hosts: argparse.Namespace | None 
     if joining is not None:
         # JAX would take SIGTERM for itself, and a run that is still starting would ignore it.
         jax.config.update("jax_enable_preemption_service", False)
+        if joining.get("cluster_detection_method") == "slurm":
+            print(
+                f"Waiting for all {joining['num_processes']} tasks of this Slurm step to start. "
+                "To train in this process alone, add --no-distributed.",
+                file=sys.stderr,
+            )
+        # Python's own handlers cannot run while JAX waits.
+        handlers = {x: signal.signal(x, signal.SIG_DFL) for x in (signal.SIGINT, signal.SIGTERM)}
         try:
             jax.distributed.initialize(**joining)
         except RuntimeError as error:
             raise ConnectionError(f"The processes could not find each other: {error}") from error
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
         wanted = -(-num_devices // joining.get("num_processes", num_devices))
     else:
         wanted = num_devices if num_devices > 1 else min(runs, cores())
@@ -36,7 +49,7 @@ def _how_to_join(args: argparse.Namespace) -> dict | None:
     if flags != (None, None, None):
         if None in flags or not re.fullmatch(r".+:\d+", args.coordinator):
             raise ValueError("Give --coordinator HOST:PORT, --num-processes and --process-id, all.")
-        count, own = COUNT.apply("num_processes", flags[1]), SEED.apply("process_id", flags[2])
+        count, own = WIDTH.apply("num_processes", flags[1]), SEED.apply("process_id", flags[2])
         if own >= count:
             raise ValueError(f"process_id={own} is not allowed: it must be from 0 to {count - 1}.")
         place = {"coordinator_address": args.coordinator, "process_id": own}

@@ -1,6 +1,7 @@
 """The entry point: from a command's outcome to a message and an exit status."""
 
 import io
+import re
 import signal
 import sys
 import warnings
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from purejaxppo.cli.parser import parse
 
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+_NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")  # as XLA says it
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,6 +24,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return args.command(args) or 0
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except (MemoryError, RuntimeError) as error:
+        if args.traceback or not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
+            raise
+        print("error: There is not enough memory. Ask for less at a time.", file=sys.stderr)
+        return 1
     except (ValueError, OSError) as error:
         if args.traceback:
             raise

@@ -83,6 +83,8 @@ def _train(parser: _Parser) -> None:
     _new_runs(parser)
     _number(parser, "--checkpoint-every", "Updates between checkpoints. Default: one a minute.")
     parser.add_argument("--init-policy", metavar="DIR", help="Start from this run's policy.")
+    text = "Take only this network from --init-policy, and start the other fresh."
+    parser.add_argument("--init-only", choices=("actor", "critic"), help=text)
     parser.add_argument("--wandb", metavar="PROJECT", help="Also log to Weights & Biases.")
     _hosts(parser)
     add_settings(parser)

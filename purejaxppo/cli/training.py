@@ -26,17 +26,22 @@ from purejaxppo.settings.spelling import read_value
 def train(args: argparse.Namespace) -> int:
     """Train, from the environment's preset where there is one."""
     cfg, own_env, origin = _settings(args)
+    if args.init_only and not args.init_policy:
+        raise ValueError("--init-only chooses a network of --init-policy, which is not given.")
     out = args.out or _new_folder(cfg)
     refuse_if_taken(as_folder(out))  # before JAX takes its seconds to load
     if start_devices(len(seed_range(args.seed, args.seeds)), cfg.num_devices, args):
         print(origin, flush=True)
+    init_policy = args.init_policy
+    if args.init_only:
+        init_policy = purejaxppo.load_policy(init_policy).only(args.init_only)
     result = purejaxppo.run(
         cfg,
         out=out,
         seed=args.seed,
         seeds=args.seeds,
         checkpoint_every=args.checkpoint_every,
-        init_policy=args.init_policy,
+        init_policy=init_policy,
         wandb=args.wandb,
         keep_metrics=False,
         env=typed_env(own_env),
@@ -89,10 +94,8 @@ def sweep(args: argparse.Namespace) -> int:
     )
     tables = [result.summary(), result.overall()] if len(result.envs) > 1 else [result.summary()]
     for table in tables:
-        order = ["env"] * ("env" in table) + ["iqm"]
-        ranked = table.sort_values(
-            order, ascending=[name == "env" for name in order], kind="stable"
-        )
+        order = [name for name in ("env", "iqm", "broken") if name in table]
+        ranked = table.sort_values(order, ascending=[x != "iqm" for x in order], kind="stable")
         print(f"\n{ranked.to_string(index=False, float_format='{:.5g}'.format)}")
     if not result.has_best:
         print("error: Every setting diverged on every seed. Try a lower lr.", file=sys.stderr)

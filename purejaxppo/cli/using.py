@@ -12,13 +12,15 @@ from purejaxppo.cli.own_env import is_own, typed_env
 from purejaxppo.host.saving.folder import as_folder, read_run
 from purejaxppo.settings.config import Config
 from purejaxppo.settings.presets import presets
-from purejaxppo.settings.rules import COUNT, SEED
+from purejaxppo.settings.rules import INSTANCES, SEED
 
 
 def evaluate(args: argparse.Namespace) -> None:
     """Score the saved policy."""
     cfg, policy, env, playing = _play(args)
-    count = COUNT.apply("episodes", cfg.eval_episodes if args.episodes is None else args.episodes)
+    count = INSTANCES.apply(
+        "episodes", cfg.eval_episodes if args.episodes is None else args.episodes
+    )
 
     import jax
 
@@ -27,7 +29,9 @@ def evaluate(args: argparse.Namespace) -> None:
     with compilation_cache_on():
         key = jax.random.key(SEED.apply("episode_seed", args.episode_seed))
         result = purejaxppo.evaluate(policy, env, key, num_episodes=count, **playing)
-    returns, lengths, cut = jax.device_get((result.returns, result.lengths, result.cut))
+    result = jax.device_get(result)
+    returns, lengths, cut = result.returns, result.lengths, result.cut
+    info = {name: float(sums.mean()) for name, sums in result.info.items()}
     figures = {
         "mean_return": float(returns.mean()),
         "std_return": float(returns.std()),
@@ -36,6 +40,8 @@ def evaluate(args: argparse.Namespace) -> None:
         "mean_length": float(lengths.mean()),
         "episodes": count,
         "cut": int(cut.sum()),
+        "broken": int(result.broken.sum()),
+        "info": info,
         "deterministic": not args.sample,
     }
     text = (
@@ -43,7 +49,10 @@ def evaluate(args: argparse.Namespace) -> None:
         "from {min_return:,.5g} to {max_return:,.5g}), mean length {mean_length:,.5g}."
     )
     text += " {cut:,} were cut short." if cut.any() else ""
-    print(json.dumps(figures) if args.json else text.format(**figures))
+    if result.broken.any():
+        text += " The simulator failed in {broken:,}, which count as the lowest return."
+    lines = [text.format(**figures), *(f"{name}: {x:,.5g} an episode" for name, x in info.items())]
+    print(json.dumps(figures) if args.json else "\n".join(lines))
 
 
 def plot(args: argparse.Namespace) -> None:

@@ -1,5 +1,6 @@
 """How much memory a device has, and how much a run takes."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,25 @@ from purejaxppo.types import PyTree
 
 # A container's limit, under cgroups 2 and 1. psutil sees only the whole machine.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+UNKNOWN = sys.maxsize  # bytes, for an accelerator that does not say: nothing is refused there
+ASSUMED = 4 * 2**30  # and a sweep fills no more of it than any has
 _SCALARS_PER_STEP = 6  # action, log-probability, reward, value, advantage and target
 
 
 def available(devices: int) -> int:
     """Bytes free for each of so many devices. Those of a CPU share its memory."""
-    # An allocator that reserves nothing in advance gives a limit of 0.
-    if (stats := jax.local_devices()[0].memory_stats()) and stats.get("bytes_limit"):
+    device = jax.local_devices()[0]
+    # An allocator that reserves nothing in advance gives a limit of 0, or nothing at all.
+    if (stats := device.memory_stats()) and stats.get("bytes_limit"):
         return stats["bytes_limit"] - stats["bytes_in_use"]
+    if device.platform != "cpu":
+        return UNKNOWN
+    process = psutil.Process()
+    used, free = process.memory_info(), [psutil.virtual_memory().available]
     limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
-    used = psutil.Process().memory_info().rss
-    free = [psutil.virtual_memory().available, *(int(x) - used for x in limits if x.isdigit())]
+    free += [int(limit) - used.rss for limit in limits if limit.isdigit()]
+    if psutil.LINUX and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:  # `ulimit -v`
+        free.append(max(addresses - used.vms, 0))
     return min(free) // min(devices, jax.local_device_count())
 
 
@@ -35,7 +44,7 @@ def least_needed(learner: Learner, state: PyTree) -> int:
     widest = max((x.shape[-1] for x in jax.tree.leaves(critic) if x.ndim > 1), default=1)
     if learner.kernels.library:
         widest = 1
-    per_step = size_of(learner.task.obs_spec) + 4 * (_SCALARS_PER_STEP + widest)
+    per_step = size_of(learner.task.obs_spec) + 4 * (_SCALARS_PER_STEP + widest + cfg.update_epochs)
     return (2 * size_of(state) + samples * per_step) // cfg.num_devices
 
 

@@ -97,7 +97,7 @@ class NativeDescent(Descent):
 
         size, samples = minibatch.mask.size, count(minibatch.mask)
         gradient = self.library.kernel("gradient", results, **attributes, minibatch_size=size)
-        totals, *rest = devices.total(gradient(*arrays, samples))
+        totals, *rest = devices.total(gradient(*arrays, samples, count(minibatch.valid)))
 
         found = iter(rest)
         grads = {role: _network(params[role], found) for role in ROLES}
@@ -112,7 +112,8 @@ class NativeDescent(Descent):
         for role in ROLES:
             arrays += [*in_order(params[role]), inputs(policy, role, batch.obs)]
         arrays += _settings(objective.settings, _LOSS)
-        arrays += [batch.mask, batch.log_prob, batch.value, batch.advantage, batch.target]
+        arrays += [batch.mask, batch.valid]
+        arrays += [batch.log_prob, batch.value, batch.advantage, batch.target]
         arrays += [batch.action]
         attributes = {
             **{f"{role}_widths": widths(params[role]) for role in ROLES},

@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 
 from purejaxppo.maths import backend, devices
+from purejaxppo.maths.outliers import typical_size
 from purejaxppo.maths.trees import all_finite, select
 from purejaxppo.types import Array, PyTree
 
@@ -18,6 +19,8 @@ _SMALLEST_SHARE = 1e-5
 # Adding more numbers than this one after another loses precision, so they are summed in blocks.
 _LONGEST_PLAIN_SUM = 2**13
 _BLOCKS = 256
+_REACH = 100  # how many times the usual size a sample may count as in the running moments
+_CONSTANT = 1e-13  # the relative variance that float32's rounding alone can give
 
 
 def sums(arrays: PyTree) -> PyTree:
@@ -110,8 +113,15 @@ class Moments(struct.PyTreeNode):
         def average(x: Array) -> Array:
             return devices.total(jnp.where(mask, x, 0).sum(axes)) / jnp.maximum(added, 1)
 
-        mean = average(x)
-        var = average(jnp.square(x - mean))
+        # One absurd sample would stay in the variance for good. Real ones widen this limit fast.
+        known = jnp.sqrt(self.var + jnp.square(self.mean))
+        limit = _REACH * jnp.maximum(known, typical_size(x, mask & (x != 0), axes))
+        x = jnp.clip(x, -limit, limit)
+
+        rough = average(x)
+        slip = average(x - rough)  # without it, rounding would give a constant a variance
+        mean = rough + slip
+        var = jnp.maximum(average(jnp.square(x - rough)) - jnp.square(slip), 0)
 
         seen = decay * self.count + added
         share = jnp.maximum(added / jnp.maximum(seen, 1), _SMALLEST_SHARE)
@@ -125,7 +135,13 @@ class Moments(struct.PyTreeNode):
         return select((added > 0) & all_finite(merged), merged, self)
 
     def standardize(self, x: Array) -> Array:
-        return (x - self.mean) / jnp.sqrt(self.var + 1e-8)
+        """(x - mean) / deviation. For what never varied, the divisor is its size, and at least 1.
+
+        Otherwise the slightest change in such an input would be many deviations.
+        """
+        size = jnp.maximum(jnp.square(self.mean), 1.0)
+        constant = self.var <= _CONSTANT * size
+        return (x - self.mean) / jnp.sqrt(jnp.where(constant, size, self.var + 1e-8))
 
     @property
     def scale(self) -> Array:

@@ -90,6 +90,11 @@ class Controls:
         kind = SquashedGaussian if self.family == "tanh" else Gaussian
         return kind(first, jnp.broadcast_to(log_std, first.shape))
 
+    def first_mean(self, low: Array, high: Array) -> Array:
+        """0, but 1 inside the bound where there is only one. Outside, every sample is clipped."""
+        finite = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+        return jnp.where(finite, 0.0, jnp.clip(0.0, low + 1, high - 1))
+
     def for_env(self, unit: Array, low: Array, high: Array) -> Array:
         finite = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
         start, end = jnp.where(finite, low, -1.0), jnp.where(finite, high, 1.0)

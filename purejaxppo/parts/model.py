@@ -1,6 +1,7 @@
 """`Model`: the structure of an actor and its critic, without any numbers."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -42,6 +43,13 @@ class Agent:
         for role, module in (("actor", self.actor), ("critic", self.critic)):
             if not isinstance(module, nn.Module | None):
                 raise ValueError(f"Agent's {role} must be a Flax linen module, not {module!r}.")
+            if method := getattr(module, "initialize_carry", None):
+                try:
+                    inspect.signature(method).bind("key", "input_shape")
+                except TypeError:
+                    raise ValueError(
+                        f"{type(module).__name__}.initialize_carry must take (key, input_shape)."
+                    ) from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +85,20 @@ class Model:
         critic_view = whole.only("critic_obs", critic_keys)
         return cls(actor, critic, actor_view, critic_view, actions, cfg.share_torso)
 
+    def settings(self) -> dict[str, Any]:
+        """The inverse of `build`: the settings that decided these networks."""
+        found: dict[str, Any] = {"share_torso": self.shared}
+        if isinstance(self.actions, Controls):
+            found["action_dist"] = self.actions.family
+            found["state_dependent_std"] = self.actions.state_dependent_std
+        for role in ("actor", "critic"):
+            _, network, view = self.body(role)
+            found[f"{role}_obs"] = view.names if view.is_dict else None
+            if not network.per_sample:
+                found["hidden" if role == "actor" else "critic_hidden"] = network.torso.hidden
+                found |= network.settings()
+        return found
+
     @property
     def recurrent(self) -> bool:
         return self.actor.memory is not None or self.critic.memory is not None
@@ -91,7 +113,7 @@ class Model:
             return "actor", self.actor, self.actor_view
         return "critic", self.critic, self.critic_view
 
-    def init(self, key: Array, settings: Scalars) -> PyTree:
+    def init(self, key: Array, settings: Scalars, bounds: tuple | None = None) -> PyTree:
         actor_key, critic_key, kernel_key = streams(key, 3)
         actor, features, outputs = self.actor.init(actor_key, self._example("actor"))
         seen = features if self.shared else self._example("critic")
@@ -101,6 +123,9 @@ class Model:
         if isinstance(self.actions, Controls) and self.has_std:
             above_floor = jnp.maximum(settings["init_std"] - settings.get("min_std", 0.0), 1e-6)
             actor["log_std"] = jnp.full(self.actions.size, jnp.log(above_floor), jnp.float32)
+            if bounds and not self.actions.bounded and not self.actor.per_sample:
+                bias = actor["head"]["bias"].at[: self.actions.size]
+                actor["head"]["bias"] = bias.set(self.actions.first_mean(*bounds))
         return self._initialized(kernel_key, {"actor": actor, "critic": critic})
 
     def _initialized(self, key: Array, params: PyTree) -> PyTree:

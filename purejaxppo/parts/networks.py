@@ -79,7 +79,7 @@ class Memory(nn.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    torso: nn.Module | None = None
+    torso: Any = None
     memory: Any = None
     head: nn.Module | None = None
     per_sample: bool = False  # users write their modules for one observation; ours take rows
@@ -91,13 +91,20 @@ class Network:
             return cls(memory=module, per_sample=True)
         return cls(torso=module, per_sample=True)
 
+    def settings(self) -> dict[str, Any]:
+        """Of one of our own: the settings that it shares with the other network."""
+        torso, memory = self.torso, self.memory
+        found = {"activation": torso.activation, "layer_norm": torso.layer_norm}
+        found |= {"torso": "cnn" if torso.convolve else "mlp", "rnn": memory and memory.kind}
+        return found | ({"rnn_size": memory.size, "rnn_layers": memory.layers} if memory else {})
+
     def initial_carry(self, inputs: PyTree) -> PyTree:
         """Zeros, for one sequence whose single inputs look like `inputs`."""
         if self.memory is None:
             return ()
         shape = jax.tree.map(jnp.shape, inputs)
-        make = functools.partial(self.memory.initialize_carry, input_shape=shape)
-        return zeros_like(jax.eval_shape(lambda: make(jax.random.key(0))))
+        make = self.memory.initialize_carry
+        return zeros_like(jax.eval_shape(lambda: make(jax.random.key(0), shape)))
 
     def init(self, key: Array, inputs: PyTree) -> tuple[PyTree, Array, Array]:
         """Parameters, and the features and output, for one sample's `inputs`.

@@ -14,6 +14,7 @@ from purejaxppo.maths.trees import add_axis, is_traced, take
 from purejaxppo.parts.actions import Choices
 from purejaxppo.parts.model import Model
 from purejaxppo.settings.params import Params
+from purejaxppo.settings.rules import one_of
 from purejaxppo.types import Array, Outputs, PyTree, Scalars, Steps
 
 Carry = dict[str, PyTree]  # the actor's memory and the critic's
@@ -41,6 +42,11 @@ class Policy(struct.PyTreeNode):
     model: Model = struct.field(pytree_node=False)
     origin: Origin = struct.field(pytree_node=False)
     dtype: str = struct.field(pytree_node=False, default="float32")  # only the loop lowers it
+    offered: str | None = struct.field(pytree_node=False, default=None)  # see `only`
+
+    def only(self, role: str) -> "Policy":
+        """As `init_policy`, it gives this network and its statistics, and the other is fresh."""
+        return self.replace(offered=one_of("actor", "critic").apply("role", role))
 
     # One agent's raw observation at a time
 

@@ -7,14 +7,19 @@ from typing import Any, Self
 from purejaxppo.settings.params import Params
 from purejaxppo.settings.rules import (
     COUNT,
+    DEPTH,
     FLAG,
     FRACTION,
+    INSTANCES,
     KEYS,
+    LONG_COUNT,
     NAME,
     NON_NEGATIVE,
     NUMBER,
     PARAMS,
     POSITIVE,
+    REPEATS,
+    WIDTH,
     WIDTHS,
     Rule,
     one_of,
@@ -53,27 +58,30 @@ class Config:
     max_episode_steps: int | None = _fixed(
         None, optional(COUNT), "The time limit, in place of the suite's (1,000 for brax)."
     )
-    action_repeat: int = _fixed(1, COUNT, "Environment steps for each action.")
+    action_repeat: int = _fixed(1, REPEATS, "Environment steps for each action.")
     stagger_starts: bool = _fixed(
         False, FLAG, "Cut the first episodes short, so that instances do not move in step."
     )
 
     # Run
-    total_timesteps: int = _fixed(500_000, COUNT, "Steps over all instances.")
-    num_envs: int = _fixed(16, COUNT, "Instances of the environment.")
+    total_timesteps: int = _fixed(500_000, LONG_COUNT, "Steps over all instances.")
+    num_envs: int = _fixed(16, INSTANCES, "Instances of the environment.")
     num_steps: int = _fixed(128, COUNT, "Steps of each instance in one rollout.")
     num_minibatches: int = _fixed(8, COUNT, "Gradient steps in one epoch.")
-    update_epochs: int = _fixed(4, COUNT, "Passes over each rollout.")
-    num_devices: int = _fixed(1, COUNT, "Devices that share the instances of one run.")
+    update_epochs: int = _fixed(4, REPEATS, "Passes over each rollout.")
+    num_devices: int = _fixed(1, WIDTH, "Devices that share the instances of one run.")
     kernels: str = _fixed(
         "auto", one_of("auto", "xla", "native"), "Whether a CPU runs the native kernels, or XLA."
     )
 
     # Evaluation
-    eval_every: int | None = _fixed(None, optional(COUNT), "Updates between evaluations.")
-    eval_episodes: int = _fixed(128, COUNT, "Episodes in one evaluation.")
+    eval_every: int | None = _fixed(None, optional(LONG_COUNT), "Updates between evaluations.")
+    eval_episodes: int = _fixed(128, INSTANCES, "Episodes in one evaluation.")
     eval_env_params: Mapping[str, Any] = _fixed(
         Params({}), PARAMS, "Environment parameters that differ in evaluation."
+    )
+    score: str | None = _fixed(
+        None, optional(NAME), "A name in `info`, whose sum over an episode ranks policies."
     )
 
     # Objective
@@ -119,7 +127,7 @@ class Config:
     # TRPO
     max_kl: float = _traced(0.01, POSITIVE, "TRPO's largest step, as a mean KL.")
     cg_damping: float = _traced(0.1, NON_NEGATIVE, "What TRPO adds to the Fisher's diagonal.")
-    cg_steps: int = _fixed(10, COUNT, "TRPO's conjugate-gradient iterations.")
+    cg_steps: int = _fixed(10, REPEATS, "TRPO's conjugate-gradient iterations.")
 
     # Scaling
     normalize_obs: bool = _fixed(True, FLAG, "Standardise observations by running moments.")
@@ -147,8 +155,8 @@ class Config:
     layer_norm: bool = _fixed(False, FLAG, "Layer normalisation before each activation.")
     share_torso: bool = _fixed(False, FLAG, "One torso and memory under both heads.")
     rnn: str | None = _fixed(None, one_of(None, "gru", "lstm"), "A memory after the torso.")
-    rnn_size: int = _fixed(64, COUNT, "The memory's width.")
-    rnn_layers: int = _fixed(1, COUNT, "The memory's depth.")
+    rnn_size: int = _fixed(64, WIDTH, "The memory's width.")
+    rnn_layers: int = _fixed(1, DEPTH, "The memory's depth.")
     action_dist: str = _fixed(
         "gaussian", one_of("gaussian", "tanh", "beta"), "The distribution of Box actions."
     )
@@ -182,6 +190,11 @@ class Config:
         rollout = f"num_envs * num_steps = {self.num_envs} * {self.num_steps} = {samples}"
         if samples > _INDEX_LIMIT:
             raise ValueError(f"A rollout holds at most {_INDEX_LIMIT} steps, not {rollout}.")
+        if samples * self.update_epochs > _INDEX_LIMIT:
+            raise ValueError(
+                f"update_epochs={self.update_epochs} is not allowed: an update visits at most "
+                f"{_INDEX_LIMIT} samples, and each epoch has {rollout}."
+            )
         if not 1 <= self.num_updates <= _INDEX_LIMIT:
             raise ValueError(
                 f"total_timesteps={self.total_timesteps} is not allowed: it must make from 1 to "

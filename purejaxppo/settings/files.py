@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from purejaxppo.settings.config import FIELDS, Config, check_each
-from purejaxppo.settings.mappings import as_settings
+from purejaxppo.settings.mappings import as_settings, folded
 from purejaxppo.settings.presets import find_preset, presets
 from purejaxppo.settings.rules import unknown_name
 from purejaxppo.settings.spelling import (
@@ -51,14 +51,19 @@ def load_config(
         content = _PARSERS[path.suffix.lower()](data)
         if not content or not isinstance(content, dict):
             raise ValueError("it must hold settings by name, such as `lr: 0.001`.")
-        return load_config({name: as_meant(name, x) for name, x in content.items()}, **overrides)
+        content = {name: as_meant(name, x) for name, x in content.items()}
+        check_each(as_settings(content, overrides))
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
+    try:
+        return load_config(content, **overrides)
+    except ValueError as error:  # settings that do not go together are the file's only if alone
+        raise ValueError(str(error) if overrides.keys() - {"env"} else f"{path}: {error}") from None
 
 
 def as_meant(name: Any, value: Any) -> Any:
     """A setting's value from a file or a flag, where "200000" is a number and ReLU is relu."""
-    value, field = or_none(value), FIELDS.get(str(name).lower().replace("-", "_"))
+    value, field = or_none(value), FIELDS.get(folded(name))
     if field is None or field.metadata["rule"].accepts(value):
         return value
     return plain if field.metadata["rule"].accepts(plain := respelled(value)) else value

@@ -76,10 +76,14 @@ def as_settings(mapping: Mapping[Any, Any], overrides: Mapping[str, Any]) -> dic
     return merged(choices, settings)
 
 
+def folded(key: Any) -> str:
+    return str(key).lower().replace("-", "_")
+
+
 def _names(key: Any) -> tuple[str, ...]:
     if key in _PUREJAXRL_KEYS:
         return _PUREJAXRL_KEYS[key]
-    name = str(key).lower().replace("-", "_")
+    name = folded(key)
     if name in FIELDS:
         return (name,)
     known = [*map(str.upper, FIELDS), *_PUREJAXRL_KEYS] if str(key).isupper() else list(FIELDS)

@@ -1,12 +1,14 @@
 """What a setting may be. A rule returns the value in its one canonical form, or refuses it."""
 
 import difflib
-import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from purejaxppo.settings.params import Params, plain
+
+_SMALLEST, _LARGEST = 1.2e-38, 3.4e38  # of float32, in which training computes
+MOST_RUNS = 1_000_000
 
 
 class Rule(NamedTuple):
@@ -38,12 +40,13 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> ValueError:
     return ValueError(f"Unknown {kind} {name!r}. The choices are: {choices}.")
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+def _is_number(value: Any, low: float = -_LARGEST, high: float = _LARGEST) -> bool:
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return real and low <= value <= high
 
 
-def _is_count(value: Any) -> bool:
-    return _is_number(value) and value >= 1 and value == int(value)
+def _is_count(value: Any, most: int) -> bool:
+    return _is_number(value, 1, most) and value == int(value)
 
 
 def _is_list(value: Any, of: Callable[[Any], bool]) -> bool:
@@ -66,18 +69,28 @@ def one_of(*choices: str | None) -> Rule:
     return Rule("one of " + ", ".join(map(repr, choices)), lambda value: value in choices)
 
 
+def count_up_to(most: int) -> Rule:
+    return Rule(f"a whole number from 1 to {most:,}", lambda value: _is_count(value, most), int)
+
+
+def _number(low: float, high: float = _LARGEST) -> Rule:
+    allowed = f"a number from {low:g} to {high:g}"
+    return Rule(allowed, lambda value: _is_number(value, low, high), float)
+
+
 FLAG = Rule("True or False", lambda value: isinstance(value, bool))
 NAME = Rule("a name", _is_name)
-COUNT = Rule("a whole number of at least 1", _is_count, int)
-NUMBER = Rule("a finite number", _is_number, float)
-POSITIVE = Rule("a finite number above 0", lambda value: _is_number(value) and value > 0, float)
-NON_NEGATIVE = Rule(
-    "a finite number of at least 0", lambda value: _is_number(value) and value >= 0, float
-)
-FRACTION = Rule("a number from 0 to 1", lambda value: _is_number(value) and 0 <= value <= 1, float)
+COUNT = count_up_to(2**31 - 1)  # what a compiled program counts, in int32
+LONG_COUNT = count_up_to(10**18)  # what only the host counts
+INSTANCES = count_up_to(2**24)
+REPEATS = count_up_to(100_000)
+WIDTH = count_up_to(2**16)
+DEPTH = count_up_to(1000)
+NUMBER, POSITIVE, NON_NEGATIVE = _number(-_LARGEST), _number(_SMALLEST), _number(0)
+FRACTION = _number(0, 1)
 WIDTHS = Rule(
-    "a list of layer widths, such as (64, 64)",
-    lambda value: _is_list(value, _is_count),
+    "a list of layer widths, such as (64, 64): up to 1,000 of them, each up to 65,536",
+    lambda value: _is_list(value, WIDTH.accepts) and DEPTH.accepts(len(value) or 1),
     lambda value: tuple(map(int, value)),
 )
 KEYS = Rule(
@@ -100,5 +113,5 @@ SEED = Rule(
 
 
 def seed_range(seed: Any, seeds: Any) -> range:
-    first, count = SEED.apply("seed", seed), COUNT.apply("seeds", seeds)
+    first, count = SEED.apply("seed", seed), count_up_to(MOST_RUNS).apply("seeds", seeds)
     return range(first, SEED.apply("seed + seeds - 1", first + count - 1) + 1)

@@ -12,8 +12,8 @@ from purejaxppo.maths.keys import split, streams
 from purejaxppo.parts.actions import Choices
 from purejaxppo.parts.envs.registry import as_env
 from purejaxppo.parts.envs.task import Instance, Task
-from purejaxppo.settings.rules import COUNT, PARAMS
-from purejaxppo.types import Array, PyTree, TimeStep
+from purejaxppo.settings.rules import PARAMS, count_up_to
+from purejaxppo.types import Array, PyTree, Scalars, TimeStep
 
 _EPISODES = 16
 
@@ -42,7 +42,7 @@ def check_env(
 
     Faults raise one `ValueError` that lists them. What is likely a fault gives a warning.
     """
-    num_steps = COUNT.apply("num_steps", num_steps)
+    num_steps = count_up_to(1_000_000).apply("num_steps", num_steps)
     env = as_env(env, PARAMS.apply("env_params", env_params))
     try:
         task = Task(env)
@@ -65,7 +65,9 @@ def _player(task: Task, num_steps: int) -> Callable[[int], Played]:
     """Plays the same starts, with actions from any seed but 0."""
 
     def step(before: Instance, keys: tuple[Array, Array]) -> tuple[Instance, Played]:
-        after, now = task.step(keys[0], before, _random_action(task, keys[1], before), task.params)
+        after, now = task.step(
+            keys[0], before, random_action(task, keys[1], before, task.params), task.params
+        )
         return after, Played(after, now)
 
     def episode(key: Array, action_key: Array) -> Played:
@@ -90,13 +92,13 @@ def _small_parts(states: PyTree) -> list[Array]:
     return [x for x in numbers if x.ndim == 1]
 
 
-def _random_action(task: Task, key: Array, instance: Instance) -> Array:
+def random_action(task: Task, key: Array, instance: Instance, params: Scalars) -> Array:
     actions, agents = task.actions, task.num_agents
     if isinstance(actions, Choices):
         logits = jnp.zeros((agents, actions.num_outputs))
         return actions.for_env(actions.distribution(logits, instance.action_mask).sample(key))
     unit = jax.random.uniform(key, (agents, actions.size), minval=-1)
-    return actions.for_env(unit, *task.bounds(task.params) or ())
+    return actions.for_env(unit, *task.bounds(params) or ())
 
 
 def _faults(task: Task, played: Played, again: Played) -> Iterator[str]:

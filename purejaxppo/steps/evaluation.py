@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from purejaxppo.maths.keys import as_key, split, streams
-from purejaxppo.maths.trees import is_traced, unfold
+from purejaxppo.maths.outliers import explosion_limit
+from purejaxppo.maths.trees import is_traced, select, unfold, zeros_like
+from purejaxppo.parts.envs.parameters import as_saved, check_name
 from purejaxppo.parts.envs.registry import as_env, full_name, make_env, name_of
 from purejaxppo.parts.envs.task import Task
 from purejaxppo.parts.policy import Origin, Policy, check_single
 from purejaxppo.settings.params import Params
-from purejaxppo.settings.rules import COUNT, FLAG, PARAMS, optional
+from purejaxppo.settings.rules import COUNT, FLAG, INSTANCES, PARAMS, optional
 from purejaxppo.steps.rollout import decide, initial_carry
 from purejaxppo.types import Array, Evaluation, Scalars
 
@@ -43,7 +45,7 @@ def evaluate(
         params,
         as_key(key),
         task=task,
-        num_episodes=COUNT.apply("num_episodes", num_episodes),
+        num_episodes=INSTANCES.apply("num_episodes", num_episodes),
         deterministic=FLAG.apply("deterministic", deterministic),
         max_steps=optional(COUNT).apply("max_steps", max_steps),
     )
@@ -97,22 +99,43 @@ def play(
         )
         ended = now.terminated | now.truncated
         cut = current.broken | ((current.time >= stop_at) & ~ended)
-        result = Evaluation(
-            returns=result.returns + jnp.where(running, now.reward.mean(axis=1), 0.0),
-            lengths=jnp.where(running, current.time, result.lengths),
-            cut=result.cut | (running & cut),
+        after = result.replace(
+            lengths=current.time,
+            cut=cut,
+            broken=current.broken,
+            agent_returns=result.agent_returns + now.reward,
+            info=jax.tree.map(jnp.add, result.info, now.info),
         )
-        return key, running & ~ended & ~cut, result, current, carry
+        return key, running & ~ended & ~cut, select(running, after, result), current, carry
 
     key, reset_key = streams(key, 2)
     current = jax.vmap(task.reset, (0, None))(split(reset_key, (num_episodes,)), params)
     carry = initial_carry(policy, num_episodes * task.num_agents)["actor"]
-    loop = (key, jnp.ones(num_episodes, bool), no_evaluation((num_episodes,)), current, carry)
-    return jax.lax.while_loop(lambda loop: loop[1].any(), step, loop)[2]
+    loop = key, jnp.ones(num_episodes, bool), no_evaluation(task, (num_episodes,)), current, carry
+    return _with_returns(jax.lax.while_loop(lambda loop: loop[1].any(), step, loop)[2])
 
 
-def no_evaluation(shape: tuple[int, ...]) -> Evaluation:
-    return Evaluation(*(jnp.zeros(shape, dtype) for dtype in (jnp.float32, jnp.int32, bool)))
+def no_evaluation(task: Task, shape: tuple[int, ...]) -> Evaluation:
+    zeros, never = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, bool)
+    agents = jnp.zeros((*shape, task.num_agents), jnp.float32)
+    info = dict.fromkeys(task.info_names, zeros)
+    return Evaluation(zeros, jnp.zeros(shape, jnp.int32), never, never, agents, info)
+
+
+def _with_returns(played: Evaluation) -> Evaluation:
+    """A broken episode gets the lowest return, and one that exploded is broken too."""
+    largest = jnp.abs(played.agent_returns).max(1)
+    exploded = largest > explosion_limit(largest)
+    sums = played.agent_returns, played.info
+    each, info = select(exploded, zeros_like(sums), sums)
+    broken, returns = played.broken | exploded, each.mean(1)
+    return played.replace(
+        returns=jnp.where(broken, returns.min(), returns),
+        cut=played.cut | broken,
+        broken=broken,
+        agent_returns=jnp.where(broken[:, None], each.min(0), each),
+        info=info,
+    )
 
 
 def check_fit(policy: Policy, task: Task) -> None:
@@ -131,7 +154,10 @@ def check_fit(policy: Policy, task: Task) -> None:
 @functools.lru_cache(maxsize=16)
 def _named_task(origin: Origin, changes: Params) -> Task:
     """Kept, so that a second evaluation by name compiles nothing."""
-    env = make_env(origin.name, **{**origin.env_params, **changes})
+    with as_saved():
+        env = make_env(origin.name, **{**origin.env_params, **changes})
+    for name in changes.keys() & getattr(env, "inert", {}).keys():
+        check_name(env, name)
     return Task(
         env,
         max_episode_steps=origin.max_episode_steps,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from purejaxppo.maths.bundle import Bundle
-from purejaxppo.maths.trees import select, take
+from purejaxppo.maths.trees import select, take, zeros_like
 from purejaxppo.parts.envs.task import Instance, Task
 from purejaxppo.types import Array, Report, Scalars, TimeStep
 
@@ -20,6 +20,7 @@ class Instances(struct.PyTreeNode):
     current: Instance
     done: Array  # `current` is over, and a new episode begins before the next step
     episode_return: Array
+    episode_info: Scalars
     deadline: Array | None  # where `stagger_starts` cuts the first episode
 
 
@@ -41,7 +42,8 @@ class VectorEnv:
             share = jnp.arange(1, count + 1) / count
             deadline = jnp.ceil(share * limit).astype(jnp.int32)
         zeros = jnp.zeros(count, jnp.float32)
-        instances = Instances(current, jnp.ones(count, bool), zeros, deadline)
+        info = dict.fromkeys(self.task.info_names, zeros)
+        instances = Instances(current, jnp.ones(count, bool), zeros, info, deadline)
         # Grouped as each device will group its own.
         return Bundle.of(take(instances, slice(self.num_envs)), 1).holding(instances, 1)
 
@@ -49,8 +51,9 @@ class VectorEnv:
         """Begin a new episode, from `fresh`, in each instance that is done."""
         done, last = instances.done, instances.current
         current = select(done, jax.vmap(self.task.follow, (0, 0, None))(last, fresh, params), last)
-        so_far = jnp.where(done, 0.0, instances.episode_return)
-        return instances.replace(current=current, episode_return=so_far)
+        sums = instances.episode_return, instances.episode_info
+        so_far, info = select(done, zeros_like(sums), sums)
+        return instances.replace(current=current, episode_return=so_far, episode_info=info)
 
     def step(
         self, keys: Array, instances: Instances, actions: Array, params: Scalars
@@ -69,12 +72,14 @@ class VectorEnv:
             deadline = jnp.where(done, _NEVER, deadline)
 
         total = instances.episode_return + now.reward.mean(axis=1)
+        info = jax.tree.map(jnp.add, instances.episode_info, now.info)
         counted = ended & ~last.broken
         report = Report(
             episode_return_sum=jnp.where(counted, total, 0.0),
             episode_length_sum=jnp.where(counted, last.time, 0),
+            episode_info_sum=select(counted, info, zeros_like(info)),
             episode_count=counted,
             env_errors=last.broken,
             info=now.info,
         )
-        return Instances(last, done, total, deadline), now, report
+        return Instances(last, done, total, info, deadline), now, report

@@ -61,7 +61,6 @@ class Objective(struct.PyTreeNode):
         value_clip = settings.get("value_clip")
         each = {
             "policy_loss": losses.policy_loss(ratio, batch.advantage, loss_clip),
-            "value_loss": losses.value_loss(outputs.value, batch.value, batch.target, value_clip),
             "entropy": outputs.dist.entropy(entropy_key),
             "approx_kl": ratio - 1 - log_ratio,
             "clip_fraction": jnp.abs(ratio - 1) > (jnp.inf if clip is None else clip),
@@ -73,13 +72,16 @@ class Objective(struct.PyTreeNode):
         if self.priors is not None and batch.prior is not None:
             each["explore_kl"] = self.priors.kl(outputs.dist, batch.prior)
             actor += settings["explore_coef"] * each["explore_kl"]
-        value_loss = mean(each["value_loss"])
+        # Targets bootstrap from an inactive agent's value too, so the critic must learn it.
+        errors = losses.value_loss(outputs.value, batch.value, batch.target, value_clip)
+        value_loss = masked_mean(errors, batch.valid)
         critic = settings["vf_coef"] * value_loss
         if "critic_l2" in settings:
             squares = sum(jnp.square(x).sum() for x in jax.tree.leaves(params["critic"]))
             critic += settings["critic_l2"] * squares
 
         metrics = masked_mean(jax.lax.stop_gradient(each), batch.mask)
+        metrics["value_loss"] = jax.lax.stop_gradient(value_loss)
         extra: Array | float = 0.0
         if self.extra_loss is not None:
             extra, reported = _checked(self.extra_loss(params, batch, outputs, extra_key))

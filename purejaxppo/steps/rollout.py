@@ -12,6 +12,7 @@ from purejaxppo.maths.statistics import masked_mean, sums
 from purejaxppo.maths.trees import add_axis, fold, take, unfold
 from purejaxppo.parts.envs.task import Instance
 from purejaxppo.parts.policy import Carry, Policy
+from purejaxppo.steps.explosions import without_explosions
 from purejaxppo.steps.instances import VectorEnv
 from purejaxppo.steps.starts import Starts
 from purejaxppo.types import Array, PyTree, Report, Rollout, Steps
@@ -58,6 +59,9 @@ def collect(
     (bundle, actor_carry), (decided, now, reports) = starts.scan(
         step, (bundle, carry["actor"]), (noise, keys), done=lambda loop: loop[0].open().done
     )
+
+    obs, now, reports = without_explosions(decided[0]["obs"], now, reports)
+    decided[0]["obs"] = obs
 
     def per_agent(x: Array) -> Array:
         return jnp.repeat(x, envs.task.num_agents, axis=1)

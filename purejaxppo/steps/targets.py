@@ -32,7 +32,7 @@ def make_batch(cfg: Config, settings: Scalars, policy: Policy, steps: Steps) -> 
     if cfg.advantage == "vtrace":
         log_ratio = policy.outputs(steps).dist.log_prob(steps.action) - steps.log_prob
         weight *= jnp.where(steps.active, jnp.exp(jnp.minimum(log_ratio, 0.0)), 1.0)
-    # The critic never learns an inactive agent's value, so the trace passes over it undiminished.
+    # An inactive agent decides nothing, so the trace passes over its steps undiminished.
     lam = jnp.where(jnp.roll(steps.active, -1, axis=0), settings["gae_lambda"], 1.0)
 
     advantage, target = estimate_advantages(

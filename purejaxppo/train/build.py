@@ -8,6 +8,7 @@ import jax
 
 from purejaxppo.kernels.choice import Kernels, choose_kernels
 from purejaxppo.kernels.descent import NativeDescent
+from purejaxppo.parts.envs.adapter import Adapter
 from purejaxppo.parts.envs.registry import as_env, full_name, name_of
 from purejaxppo.parts.envs.task import Randomize, Task
 from purejaxppo.parts.model import Agent, Model
@@ -82,10 +83,12 @@ def make_learner(
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be an Agent(actor=..., critic=...), not {type(agent)}.")
 
+    made = as_env(cfg.env if env is None else env, cfg.env_params)
+    usual_repeat = made.action_repeat if isinstance(made, Adapter) else 1
     task = Task(
-        as_env(cfg.env if env is None else env, cfg.env_params),
+        made,
         max_episode_steps=cfg.max_episode_steps,
-        action_repeat=cfg.action_repeat,
+        action_repeat=usual_repeat if cfg.action_repeat == 1 else cfg.action_repeat,
         randomize=randomize,
     )
     obs_space = getattr(task.env, "observation_space", None)

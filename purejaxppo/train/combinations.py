@@ -3,11 +3,14 @@
 import warnings
 from collections.abc import Iterator
 
+import numpy as np
+
 from purejaxppo.parts.actions import Controls
 from purejaxppo.parts.envs.task import Task
 from purejaxppo.parts.model import Agent, Model
 from purejaxppo.parts.observations import is_image
 from purejaxppo.settings.config import Config
+from purejaxppo.settings.rules import unknown_name
 
 _KL_CONTROLS = ("target_kl", "adaptive_kl")
 
@@ -28,6 +31,14 @@ def refuse_meaningless(
             "advantage='vtrace' gives the same as GAE unless recompute_advantages is on.",
             stacklevel=1,
         )
+    if agent.actor and isinstance(model.actions, Controls) and not model.actions.bounded:
+        space = task.env.action_space
+        if np.any(space.low > 0) or np.any(space.high < 0):
+            warnings.warn(
+                f"Where a bound of {space} is infinite, your actor's output is the action itself. "
+                "Start it inside the bounds, or every sample is clipped and nothing is learned.",
+                stacklevel=1,
+            )
 
 
 def _update(cfg: Config, own_optimizer: bool, own_rule: bool) -> Iterator[str]:
@@ -88,6 +99,8 @@ def _actions(cfg: Config, model: Model) -> Iterator[str]:
 def _environment(cfg: Config, task: Task) -> Iterator[str]:
     if cfg.explore_coef is not None and not getattr(task.env, "exploration_priors", None):
         yield "explore_coef needs the environment's exploration_priors, and it has none."
+    if cfg.score is not None and cfg.score not in task.info_names:
+        yield f"score: {unknown_name('name in info', cfg.score, task.info_names)}"
     if cfg.stagger_starts and task.limit(task.params) is None:
         yield "stagger_starts needs to know how long an episode is: set max_episode_steps."
 

@@ -6,7 +6,7 @@ from purejaxppo.maths.keys import as_key, derive
 from purejaxppo.parts.envs.registry import as_env
 from purejaxppo.parts.envs.task import Task
 from purejaxppo.parts.policy import Policy
-from purejaxppo.steps.evaluation import check_fit, play
+from purejaxppo.steps.evaluation import check_fit, no_evaluation, play
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
 from purejaxppo.types import Array, Evaluation
@@ -29,16 +29,23 @@ class Evaluator:
             self._task = Task(
                 as_env(cfg.env if env is None else env, {**cfg.env_params, **fixed}),
                 max_episode_steps=cfg.max_episode_steps,
-                action_repeat=cfg.action_repeat,
+                action_repeat=learner.task.action_repeat,
                 randomize=draw_the_rest if randomize else None,
                 keep=fixed,
             )
 
+    def nothing(self) -> Evaluation | None:
+        """Room for all the evaluations of a run."""
+        cfg = self._learner.cfg
+        if cfg.eval_every is None:
+            return None
+        return no_evaluation(self._task, (cfg.num_updates // cfg.eval_every, cfg.eval_episodes))
+
     def __call__(self, state: State) -> Evaluation:
         key = derive(as_key(state.key), _EVALUATION_STREAM)
-        return self.score(self._learner.policy(state), key)
+        return self.play(self._learner.policy(state), key)
 
-    def score(self, policy: Policy, key: Array) -> Evaluation:
+    def play(self, policy: Policy, key: Array) -> Evaluation:
         cfg, task = self._learner.cfg, self._task
         check_fit(policy, task)
         params = task.inherited(self._learner.task, policy.env_params, cfg.eval_env_params)

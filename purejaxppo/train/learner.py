@@ -28,7 +28,8 @@ from purejaxppo.steps.rollout import collect, initial_carry, with_values
 from purejaxppo.steps.rule import Context, UpdateRule
 from purejaxppo.steps.targets import VALUE_DECAY, in_critic_units, make_batch, scale_rewards
 from purejaxppo.train.reporting import as_metrics, completed, has_diverged
-from purejaxppo.train.state import State, checked_overrides, started_from
+from purejaxppo.train.state import State, checked_overrides
+from purejaxppo.train.warm_start import started_from
 from purejaxppo.types import Array, Batch, Metrics, PyTree, Rollout, Scalars
 
 
@@ -54,7 +55,7 @@ class Learner:
         if cfg.explore_coef is not None:
             self._priors = Priors(task.env.exploration_priors, model.actions)
         built_with = {**(task.env.arguments if task.is_suite else {}), **cfg.env_params}
-        timing = cfg.max_episode_steps, cfg.action_repeat
+        timing = cfg.max_episode_steps, task.action_repeat
         self.origin = Origin(env_name, Params(built_with), *timing, task.masked)
         if kernels.library:
             self.step = merged(self.step)  # type: ignore[method-assign]
@@ -81,7 +82,7 @@ class Learner:
         estimates = make_batch(cfg, settings, policy, steps)
         value_moments = state.value_moments
         if value_moments is not None:
-            value_moments = value_moments.update(estimates.target, estimates.mask, VALUE_DECAY)
+            value_moments = value_moments.update(estimates.target, estimates.valid, VALUE_DECAY)
         batch = in_critic_units(estimates, state.value_moments, value_moments)
 
         def reestimate(params: PyTree) -> Batch:
@@ -142,7 +143,7 @@ class Learner:
             instances=self._envs.init(env_params, cfg.num_devices),
             carry={},
             running_returns=jnp.zeros(rows, jnp.float32) if cfg.normalize_reward else None,
-            params=self.model.init(model_key, settings),
+            params=self.model.init(model_key, settings, self.task.bounds(env_params)),
             rule_state=None,
             obs_moments=self.model.initial_moments() if cfg.normalize_obs else {},
             value_moments=Moments.create() if cfg.normalize_value else None,

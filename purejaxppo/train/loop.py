@@ -12,7 +12,6 @@ from purejaxppo.parts.envs.task import Randomize
 from purejaxppo.parts.model import Agent
 from purejaxppo.parts.policy import Policy
 from purejaxppo.settings.config import Config
-from purejaxppo.steps.evaluation import no_evaluation
 from purejaxppo.steps.objective import ExtraLoss
 from purejaxppo.steps.optimizer import MakeOptimizer
 from purejaxppo.train.build import make_learner
@@ -61,7 +60,11 @@ def make_train(
     def train(key: Array, **overrides: Any) -> Output:
         state = apart_for_each_key(learner.init(key, **overrides))
         state, metrics, evals = scan_updates(
-            learner.cfg, lambda state, _: learner.step(state), evaluate, state
+            learner.cfg,
+            lambda state, _: learner.step(state),
+            evaluate,
+            state,
+            evaluate.nothing() if evaluate else None,
         )
         return Output(learner.policy(state), state, metrics, evals)
 
@@ -69,7 +72,11 @@ def make_train(
 
 
 def scan_updates(
-    cfg: Config, step: Callable, evaluate: Callable[[Any], Evaluation] | None, state: PyTree
+    cfg: Config,
+    step: Callable,
+    evaluate: Callable[[Any], Evaluation] | None,
+    state: PyTree,
+    evals: Evaluation | None,
 ) -> tuple[PyTree, PyTree, Evaluation | None]:
     """A scan of `step(state, number)` over the run, and `evaluate(state)` at each `eval_every`."""
     every = cfg.eval_every
@@ -90,6 +97,5 @@ def scan_updates(
 
     # Otherwise XLA would fold the settings into the loop, and round unlike a run in chunks.
     state = jax.lax.optimization_barrier(state)
-    evals = no_evaluation((cfg.num_updates // every, cfg.eval_episodes)) if every else None
     (state, evals), metrics = bundled_scan(one, (state, evals), jnp.arange(cfg.num_updates))
     return state, metrics, evals

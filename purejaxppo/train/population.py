@@ -15,7 +15,8 @@ from purejaxppo.maths.trees import take
 from purejaxppo.parts.policy import Policy
 from purejaxppo.settings.config import Config, check_names
 from purejaxppo.settings.ranges import FORMS, Range, as_range
-from purejaxppo.settings.rules import COUNT, FRACTION
+from purejaxppo.settings.rules import COUNT, FRACTION, count_up_to
+from purejaxppo.steps.scores import Score
 from purejaxppo.train.build import Parts, make_learner
 from purejaxppo.train.evaluator import Evaluator
 from purejaxppo.train.loop import scan_updates
@@ -32,7 +33,7 @@ class Population(struct.PyTreeNode):
 
     policy: Policy  # the best member's
     best: Array
-    scores: Array  # the mean return of each member's final evaluation
+    scores: Array  # of each member's final evaluation
     policies: Policy
     state: State
     metrics: Metrics  # each [members, num_updates], as are the next two
@@ -68,7 +69,7 @@ def make_pbt(
             perturbs its settings. With 0, this is random search.
         parts: users' own parts, as for `make_learner`.
     """
-    size, every = COUNT.apply("population", population), COUNT.apply("every", every)
+    size, every = count_up_to(2**16).apply("population", population), COUNT.apply("every", every)
     ranges, replaced = _checked_search(search), _checked_count(replace, size)
     learner = make_learner(cfg, **parts)
     cfg, evaluate = learner.cfg, Evaluator(learner, parts.get("env"))
@@ -86,7 +87,10 @@ def make_pbt(
 
         def step(member: _Member, number: Array) -> tuple[_Member, tuple]:
             state, metrics = learner.step(member.state)
-            returns = member.returns + metrics.episode_return_sum
+            gained = (
+                metrics.episode_info_sum[cfg.score] if cfg.score else metrics.episode_return_sum
+            )
+            returns = member.returns + gained
             member = _Member(
                 state, member.fitness, returns, member.episodes + metrics.episode_count
             )
@@ -100,8 +104,11 @@ def make_pbt(
             return member, (metrics, {name: state.settings[name] for name in ranges}, parent)
 
         first = _Member(learner.init(run_key, **drawn), *jnp.float32([-jnp.inf, 0, 0]))
-        last, history, evals = scan_updates(cfg, step, lambda x: evaluate(x.state), first)
-        score = evaluate(last.state).returns.mean()
+        last, history, evals = scan_updates(
+            cfg, step, lambda x: evaluate(x.state), first, evaluate.nothing()
+        )
+        own = Score.of(evaluate(last.state), cfg.score)
+        score = own.among(jax.lax.pmin(own.lowest, _MEMBERS))
         return score, learner.policy(last.state), last.state, *history, evals
 
     def train(key: Array) -> Population:

@@ -1,6 +1,5 @@
-"""The training state, and the two ways to put numbers into it: overrides and a trained policy."""
+"""The training state, and the overrides that put other numbers into it."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +9,9 @@ from flax import struct
 
 from purejaxppo.maths.bundle import Bundle
 from purejaxppo.maths.statistics import Moments
-from purejaxppo.parts.model import Model
-from purejaxppo.parts.policy import Carry, Policy, check_single
+from purejaxppo.parts.policy import Carry
 from purejaxppo.settings.config import CONTINUOUS, FIELDS, Config, check_names
-from purejaxppo.types import Array, PyTree, Scalars, fields_of
+from purejaxppo.types import Array, PyTree, Scalars
 
 # The fields of `State` that belong to the episodes in progress, with a row for each.
 EPISODES = ("instances", "carry", "running_returns")
@@ -69,32 +67,3 @@ def checked_overrides(
             raise ValueError(f"{name} has shape {value.shape}, not (). For many, use jax.vmap.")
         checked[name] = jnp.asarray(value, jnp.float32)
     return checked
-
-
-def started_from(policy: Policy, model: Model, cfg: Config, state: State) -> State:
-    """`state` with a trained policy's weights and statistics."""
-    check_single(policy, "init_policy")
-    for name, part in fields_of(model, Model).items():
-        # A user's module may hold functions, which cannot be compared. Its shapes still are.
-        if not getattr(part, "per_sample", False) and part != (
-            other := getattr(policy.model, name)
-        ):
-            raise ValueError(f"init_policy does not fit: its {name} is {other}, not {part}.")
-    needs = {
-        "params": "the same environment shapes and network settings",
-        "obs_moments": "the same normalize_obs",
-        "value_moments": "the same normalize_value",
-    }
-    for field, need in needs.items():
-        theirs, ours = (jax.tree.map(jnp.shape, getattr(x, field)) for x in (policy, state))
-        if theirs != ours:
-            raise ValueError(f"init_policy's {field} do not fit this Config: they need {need}.")
-    if model.has_std and cfg.init_std != FIELDS["init_std"].default:
-        warnings.warn(
-            f"init_std={cfg.init_std} has no effect: init_policy brings its own deviation.",
-            stacklevel=1,
-        )
-    taken = {field: getattr(policy, field) for field in needs}
-    if state.reward_moments is not None and policy.reward_moments is not None:
-        taken["reward_moments"] = policy.reward_moments
-    return state.replace(**taken)

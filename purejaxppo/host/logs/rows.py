@@ -1,5 +1,6 @@
 """From a chunk's metrics to what every log takes: named columns of [seeds, updates]."""
 
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -38,20 +39,24 @@ def as_columns(metrics: Metrics) -> Columns:
         means = {
             "episode_return": metrics.episode_return_sum / count,
             "episode_length": metrics.episode_length_sum / count,
-        }
+        } | {f"episode_info/{name}": x / count for name, x in metrics.episode_info_sum.items()}
     named = {name: means[name] if name in means else getattr(metrics, name) for name in _TAGS}
     named["diverged"] = metrics.diverged.astype(np.int32)
     # The prefix also keeps a spreadsheet from taking a user's name for a formula.
     named |= {f"info/{name}": x for name, x in metrics.info.items()}
+    named |= {name: x for name, x in means.items() if name not in named}
     return {name: np.asarray(x) for name, x in named.items() if x is not None}
 
 
-def evaluation_columns(shape: tuple[int, ...], evaluation: Evaluation | None) -> Columns:
+def evaluation_columns(
+    shape: tuple[int, ...], evaluation: Evaluation | None, info_names: Iterable[str]
+) -> Columns:
     """An evaluation follows the chunk's last update."""
-    returns, lengths = (
-        (None, None) if evaluation is None else (evaluation.returns, evaluation.lengths)
-    )
-    return {"eval_return": at_end(shape, returns), "eval_length": at_end(shape, lengths)}
+    samples = {
+        "eval_return": evaluation and evaluation.returns,
+        "eval_length": evaluation and evaluation.lengths,
+    } | {f"eval_info/{name}": evaluation and evaluation.info.get(name) for name in info_names}
+    return {name: at_end(shape, x) for name, x in samples.items()}
 
 
 def at_end(shape: tuple[int, ...], samples: object) -> np.ndarray:

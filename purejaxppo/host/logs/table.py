@@ -3,7 +3,7 @@
 import csv
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,13 +18,15 @@ class Table:
         """Opens the table of a run that has made `updates`, which is `step` steps."""
         self._path, self._seeds = path, np.array(seeds)
         self._header: list[str] = []
-        kept = self._rewind(step) if path.exists() else 0
+        kept = self._rewrite(step) if path.exists() else 0
         if missing := max(updates * len(seeds) - kept, 0):
             warnings.warn(f"{path} has lost {missing:,} of its rows.", stacklevel=1)
 
     def write(self, steps: np.ndarray, columns: Columns) -> None:
         seed, step = np.broadcast_arrays(self._seeds[:, None], steps)
         named = {"seed": seed, "step": step, **columns}
+        if self._header and (new := [name for name in named if name not in self._header]):
+            self._rewrite(steps[0], new)
         absent = np.full(seed.shape, np.nan)  # a suite's upgrade may have dropped a figure
         with naming(self._path), self._path.open("a", newline="", encoding="utf-8") as file:
             if not self._header:
@@ -44,35 +46,39 @@ class Table:
         quoting: Any = csv.QUOTE_ALL if "\r" in "".join(self._header) else csv.QUOTE_MINIMAL
         csv.writer(file, lineterminator="\n", quoting=quoting).writerow(self._header)
 
-    def _rewind(self, step: int) -> int:
+    def _rewrite(self, step: int, new_columns: Sequence[str] = ()) -> int:
         """Drops the rows after `step`, which will be written again, and counts the others."""
         with (
             replacing(self._path) as partial,
             self._path.open(newline="", encoding="utf-8-sig") as old,
             partial.open("w", newline="", encoding="utf-8") as new,
         ):
-            rows = csv.reader(line.replace("\0", "") for line in old)  # as a power cut leaves
-            self._header = next(rows, []) if step else []
-            if not self._header:
+            lines = (line.replace("\0", "") for line in old)  # as a power cut leaves
+            header, rows = _split_header(csv.reader(lines if step else []))
+            if not header:
                 return 0
-            if self._header[:2] != ["seed", "step"]:
+            if header[:2] != ["seed", "step"]:
                 raise ValueError(
                     f"{self._path} no longer begins with `seed,step`. Put it back as it was "
                     "written, or move it away."
                 )
-            first = next(rows, ["0"])
-            # In a released run, a carriage return in a name is unquoted and splits the header.
-            while len(first) != len(self._header) and not "".join(first[:1]).isdecimal():
-                self._header[-1:] = [
-                    "\r".join([self._header[-1], *(first[:1] or [""])]),
-                    *first[1:],
-                ]
-                first = next(rows, ["0"])
+            self._header = [*header, *new_columns]
             self._write_header(new)
             writer, kept = csv.writer(new, lineterminator="\n"), 0
-            for row in itertools.chain([first], rows):
+            for row in rows:
                 # A kill can tear the last row anywhere.
-                if len(row) == len(self._header) and row[1] and float(row[1]) <= step:
-                    writer.writerow(row)
+                if len(row) == len(header) and row[1] and float(row[1]) <= step:
+                    writer.writerow(row + ["nan"] * len(new_columns))
                     kept += 1
             return kept
+
+
+def _split_header(rows: Iterator[list[str]]) -> tuple[list[str], Iterator[list[str]]]:
+    """In format 1 a carriage return in a name may be unquoted, which splits the header in two."""
+    header = next(rows, [])
+    for row in rows:
+        if len(row) == len(header) or "".join(row[:1]).isdecimal():
+            return header, itertools.chain([row], rows)
+        first, *rest = row or [""]
+        header[-1:] = ["\r".join([*header[-1:], first]), *rest]
+    return header, rows

@@ -13,7 +13,7 @@ from purejaxppo.host.plotting.curves import Curve, draw_curves, panels, saved
 from purejaxppo.host.saving.folder import METRICS, as_folder, is_only_a_policy, read_run
 from purejaxppo.settings.rules import unknown_name
 
-_PER_EPISODE = ("episode_return", "episode_length")
+_PER_EPISODE = ("episode_return", "episode_length", "episode_info/")
 
 
 def plot(*folders: PathLike, out: PathLike | None = None, metric: str = "episode_return") -> Figure:
@@ -55,7 +55,7 @@ def _curve(path: Path, name: str, metric: str) -> Curve:
     stretch = rows["step"].rank(method="dense") - 1
     rows = rows.assign(
         point=stretch * POINTS // (stretch.max() + 1),
-        weight=rows["episode_count"] if metric in _PER_EPISODE else 1,
+        weight=rows["episode_count"] if metric.startswith(_PER_EPISODE) else 1,
     )
     sums = rows.assign(total=rows[metric] * rows["weight"]).groupby(["seed", "point"]).sum()
     values = (sums["total"] / sums["weight"]).unstack()

@@ -17,6 +17,7 @@ from purejaxppo.host.running.interrupts import deferred
 from purejaxppo.host.running.recorder import Recorder
 from purejaxppo.host.running.result import Result, joined
 from purejaxppo.host.saving.folder import Manifest, way_to_resume
+from purejaxppo.steps.scores import Score
 from purejaxppo.train.state import State
 from purejaxppo.types import Evaluation, Metrics
 
@@ -84,7 +85,9 @@ class Loop:
             self._metrics.append(metrics)
         if cfg.eval_every:
             evaluation = self._evaluate() if is_due(self.done, cfg.eval_every) else None
-            columns |= evaluation_columns((self.fleet.size, count), evaluation)
+            columns |= evaluation_columns(
+                (self.fleet.size, count), evaluation, metrics.episode_info_sum
+            )
 
         size = cfg.steps_per_update * self.fleet.size
         with hosts.together():
@@ -95,12 +98,14 @@ class Loop:
 
     def _evaluate(self) -> Evaluation:
         evaluation = self.fleet.evaluate(self.state)
-        self._shown["evaluation"] = f"{evaluation.returns.mean():,.5g}"
+        score = Score.of(evaluation, self._cfg.score)
+        broken = f" ({count:,} broken)" if (count := evaluation.broken.sum()) else ""
+        self._shown["evaluation"] = f"{score.mean.mean():,.5g}{broken}"
         if self.keep_metrics:
             self._evals.append(jax.tree.map(lambda x: x[:, None], evaluation))
         policies = self.fleet.policies(self.state) if self.folder else {}
         if self.recorder:
-            self.recorder.keep_if_best(np.asarray(evaluation.returns).mean(axis=1), policies)
+            self.recorder.keep_if_best(score, policies)
         return evaluation
 
     def _ask_callbacks(self, metrics: Metrics) -> bool:

@@ -16,6 +16,7 @@ from purejaxppo.host.saving.checkpoints import Checkpoint
 from purejaxppo.host.saving.folder import BEST_POLICY, EVENTS, METRICS, POLICY, Manifest
 from purejaxppo.host.saving.policies import write_policies
 from purejaxppo.settings.files import as_data
+from purejaxppo.steps.scores import Score
 
 
 class Recorder:
@@ -45,16 +46,19 @@ class Recorder:
         for board in self._boards:
             board.write(steps, timed)
 
-    def keep_if_best(self, scores: np.ndarray, policies: Arrays) -> None:
+    def keep_if_best(self, score: Score, policies: Arrays) -> None:
         """For each seed. Of equal scores the later wins, as it has had more training."""
-        better = scores >= self._best.get("score", -np.inf)
+        own = self._best.get("score", np.full_like(score.mean, -np.inf))
+        best = Score(own, self._best.get("lowest", score.lowest), self._best.get("broken", 0))
+        better = score.among(best.lowest) >= best.among(score.lowest)
 
         def chosen(name: str, new: np.ndarray) -> np.ndarray:
             old = self._best.get(name, new)
             rows = better.reshape(-1, *[1] * (new.ndim - 1))
             return np.where(rows, new, old if old.shape == new.shape else new)
 
-        offered = {"score": scores} | prefixed("policy", policies)
+        offered = {"score": score.mean, "lowest": score.lowest, "broken": score.broken}
+        offered |= prefixed("policy", policies)
         self._best = {name: chosen(name, x) for name, x in offered.items()}
 
     def save(self, update: int, state: Arrays, policies: Arrays) -> None:

@@ -10,10 +10,13 @@ from purejaxppo.settings.config import FIELDS, Config
 from purejaxppo.train.state import EPISODES
 
 _MAY_CHANGE = ("total_timesteps", "num_devices", "kernels")
+_INFO_SUMS = "instances.episode_info."
 
 
 def check_settings(folder: Path, cfg: Config, last: Checkpoint) -> None:
     trained = Config(**last.settings)
+    if cfg.actor_obs is None:  # the environment's `privileged_obs` chose them
+        trained = trained.replace(actor_obs=None)
     for name in FIELDS:
         if name not in _MAY_CHANGE and getattr(cfg, name) != getattr(trained, name):
             raise ValueError(
@@ -31,7 +34,8 @@ def check_settings(folder: Path, cfg: Config, last: Checkpoint) -> None:
 def reconciled(fresh: Arrays, saved: Arrays) -> Arrays:
     """The saved state, with `fresh` standing in for what a suite's upgrade has changed."""
     wrong = misfits({name: x for name, x in fresh.items() if x.size}, saved)
-    changed = [name for name in wrong if _field(name) in EPISODES]
+    # Without the sums of `info`, as in format 1, an episode goes on and sums from here.
+    changed = [x for x in wrong if _field(x) in EPISODES and not x.startswith(_INFO_SUMS)]
     for name in wrong:
         if _field(name) not in (*EPISODES, "env_params", "settings"):
             raise ValueError(

@@ -36,8 +36,9 @@ from purejaxppo.host.saving.folder import (
     write_run,
 )
 from purejaxppo.host.saving.policies import read_policy
+from purejaxppo.parts.envs.parameters import as_saved
 from purejaxppo.settings.config import Config
-from purejaxppo.settings.rules import COUNT, FLAG, optional
+from purejaxppo.settings.rules import FLAG, LONG_COUNT, optional
 from purejaxppo.train.build import Parts, given_parts
 
 
@@ -65,15 +66,12 @@ def resume(
     shown = Progress(progress and hosts.leads())
     before, manifest = read_run(folder, FLAG.apply("trust", trust))
     if is_only_a_policy(folder):
-        raise ValueError(
-            f"{folder} holds a sweep's best policy, but no checkpoint. To train on, start a new "
-            f"run from {folder / CONFIG}, with --init-policy {folder}."
-        )
+        raise _no_checkpoint(folder, "a sweep's best policy")
     _check_parts(folder, manifest.own_parts, given_parts(parts))
     changes = {"total_timesteps": total_timesteps, "num_devices": num_devices, "kernels": kernels}
     cfg = before.replace(**{name: x for name, x in changes.items() if x is not None})
     cfg = hosts.over_all_hosts(cfg)
-    if every := optional(COUNT).apply("checkpoint_every", checkpoint_every):
+    if every := optional(LONG_COUNT).apply("checkpoint_every", checkpoint_every):
         manifest = dataclasses.replace(manifest, checkpoint_every=every)
     if wandb is not None:
         manifest = dataclasses.replace(manifest, wandb=wandb_names(wandb, manifest.wandb))
@@ -86,12 +84,10 @@ def resume(
         if last := _last_checkpoint(stack, folder):
             check_settings(folder, cfg, last)
         elif (folder / POLICY).exists():
-            raise ValueError(
-                f"{folder} has a trained policy, but no checkpoint to go on from. To train on, "
-                f"start a new run from {folder / CONFIG}, with --init-policy {folder}."
-            )
+            raise _no_checkpoint(folder, "a trained policy")
         done = last.update if last else 0
-        fleet = announced_fleet(cfg, manifest.seed_numbers, parts, shown)
+        with as_saved():
+            fleet = announced_fleet(cfg, manifest.seed_numbers, parts, shown)
         shown.say(_resuming(before, cfg, manifest, done))
         init_policy = None
         if not last and (folder / INIT_POLICY).exists():
@@ -123,6 +119,13 @@ def _last_checkpoint(stack: contextlib.ExitStack, folder: Path) -> checkpoints.C
     if sum(hosts.highest(done, -done)):
         raise ValueError(f"The processes see different checkpoints: all must share {folder}.")
     return last
+
+
+def _no_checkpoint(folder: Path, held: str) -> ValueError:
+    return ValueError(
+        f"{folder} holds {held}, but no checkpoint to go on from. To train on, start a new run "
+        f"from {folder / CONFIG}, with --init-policy {folder}."
+    )
 
 
 def _check_parts(folder: Path, used: list[str], given: list[str]) -> None:

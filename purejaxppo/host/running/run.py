@@ -31,7 +31,7 @@ from purejaxppo.host.saving.policies import load_policy, write_policy
 from purejaxppo.parts.policy import Policy
 from purejaxppo.settings.config import Config
 from purejaxppo.settings.mappings import as_config
-from purejaxppo.settings.rules import COUNT, optional, seed_range
+from purejaxppo.settings.rules import LONG_COUNT, optional, seed_range
 from purejaxppo.train.build import Parts, given_parts
 
 
@@ -68,7 +68,7 @@ def run(
         seed=numbers.start,
         seeds=len(numbers),
         own_parts=given_parts(parts),
-        checkpoint_every=optional(COUNT).apply("checkpoint_every", checkpoint_every),
+        checkpoint_every=optional(LONG_COUNT).apply("checkpoint_every", checkpoint_every),
         wandb=None if wandb is None else wandb_names(wandb),
     )
     callbacks, shown = checked_callbacks(callbacks), Progress(progress and hosts.leads())

@@ -95,10 +95,10 @@ def write_run(folder: Path, cfg: Config, manifest: Manifest) -> None:
 def refuse_if_taken(folder: Path, names: Sequence[str] = _RUN_FILES) -> None:
     """`names` are about to be written there."""
     if _holds_run(folder):
-        raise ValueError(
-            f"{folder} already holds a run. Go on with it by `{resume_command(folder)}` or "
-            "`resume()`, or choose another folder."
-        )
+        way = resume_command(folder)
+        with contextlib.suppress(ValueError):
+            way = way_to_resume(folder, read_run(folder)[1].own_parts)
+        raise ValueError(f"{folder} already holds a run. Choose another folder, or go on: {way}")
     for name in names:
         if (folder / name).exists():
             raise ValueError(f"This would overwrite {folder / name}: choose another folder.")

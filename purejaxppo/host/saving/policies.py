@@ -71,7 +71,13 @@ def policy_file(folder: Path, best: bool) -> Path:
 
 
 def write_policies(
-    path: Path, cfg: Config, model: Model, origin: Origin, seeds: Sequence[int], arrays: Arrays
+    path: Path,
+    cfg: Config,
+    model: Model,
+    origin: Origin,
+    seeds: Sequence[int],
+    arrays: Arrays,
+    offered: str | None = None,
 ) -> None:
     """`arrays` are the flattened policies, with a row for each seed."""
     fields = {*model.actor_view.fields, *model.critic_view.fields}
@@ -86,13 +92,17 @@ def write_policies(
         "is_dict": model.actor_view.is_dict,
         "actions": dataclasses.asdict(model.actions),
         "own_networks": [role for role in _ROLES if getattr(model, role).per_sample],
+        "offered": offered,
     }
     write_archive(path, header, arrays)
 
 
 def write_policy(path: Path, cfg: Config, policy: Policy, seed: int = 0) -> None:
+    """`cfg` need not be that of its networks: a new run may take only one of them."""
     arrays = jax.device_get(flattened(add_axis(policy)))
-    write_policies(path, cfg, policy.model, policy.origin, [seed], arrays)
+    own = {"normalize_obs": bool(policy.obs_moments), "normalize_value": bool(policy.value_moments)}
+    cfg = cfg.replace(**own, **policy.model.settings()) if policy.offered else cfg
+    write_policies(path, cfg, policy.model, policy.origin, [seed], arrays, policy.offered)
 
 
 def read_policy(
@@ -119,7 +129,7 @@ def read_policy(
             arrays[name] = x.astype(jax.dtypes.canonicalize_dtype(x.dtype))
     if wrong := misfits(wanted, arrays):
         raise ValueError(f"{path} does not fit these networks: {wrong[0]} differs.")
-    return jax.device_put(filled(like, arrays)), cfg
+    return jax.device_put(filled(like, arrays)).replace(offered=header.get("offered")), cfg
 
 
 def _model(path: Path, cfg: Config, header: dict[str, Any], agent: Agent) -> Model:

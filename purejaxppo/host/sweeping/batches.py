@@ -13,6 +13,7 @@ from purejaxppo.host.plotting import POINTS
 from purejaxppo.host.saving.arrays import Arrays, prefixed
 from purejaxppo.host.sweeping.groups import Group
 from purejaxppo.host.sweeping.plan import Plan
+from purejaxppo.steps.scores import Score
 from purejaxppo.train.state import State
 
 # A core gains nothing from more runs at once, and a kill loses less of small batches.
@@ -36,17 +37,18 @@ def check_one_fits(group: Group, budget: int | None) -> None:
 def fitted_fleet(group: Group, runs: int, max_batch: int | None, budget: int | None) -> Fleet:
     """The first try comes from an estimate. XLA's analysis of that program has the last word."""
     devices, free = room(group, budget)
-    width = max(free // (2 * _least(group)), 1)
+    fill = memory.ASSUMED if free == memory.UNKNOWN else free
+    width = max(fill // (2 * _least(group)), 1)
     if max_batch is None and jax.default_backend() == "cpu":
         width = min(width, _WIDEST_ON_A_CORE)
     while True:
         batches = -(-runs // min(width * devices, max_batch or runs))
         fleet = Fleet(group.learner, group.evaluator, -(-runs // batches), group.varying)
         need = fleet.memory(evaluating=True)
-        if need <= free or fleet.width == 1:
+        if need <= fill or fleet.width == 1:
             memory.check(need, free)
             return fleet
-        width = max(fleet.width * free // need, 1)
+        width = max(fleet.width * fill // need, 1)
 
 
 def warm_up(plan: Plan, group: Group, fleet: Fleet, run: int) -> None:
@@ -72,15 +74,19 @@ def train_batch(
         point = updates * points // cfg.num_updates
         np.maximum.at(steps, point, (updates + 1) * cfg.steps_per_update)
         if cfg.eval_every is None:
-            np.add.at(sums, point, metrics.episode_return_sum.T)
+            total = metrics.episode_info_sum[cfg.score] if cfg.score else metrics.episode_return_sum
+            np.add.at(sums, point, total.T)
             np.add.at(counts, point, metrics.episode_count.T)
         elif is_due(done, cfg.eval_every):
-            sums[point[-1]] += fleet.evaluate(state).returns.mean(axis=1)
+            sums[point[-1]] += Score.of(fleet.evaluate(state), cfg.score).mean
             counts[point[-1]] += 1
         report(count * cfg.steps_per_update * len(runs))
 
+    score = Score.of(fleet.evaluate(state), cfg.score)
     outcome: Arrays = {
-        "score": fleet.evaluate(state).returns.mean(axis=1),
+        "score": score.mean,
+        "lowest": score.lowest,
+        "broken": score.broken,
         "diverged": metrics.diverged[:, -1],
         "curve": (sums / np.where(counts, counts, np.nan)).T.astype(np.float32),
         "steps": np.tile(steps, (fleet.size, 1)),

@@ -9,7 +9,7 @@ import numpy as np
 
 from purejaxppo.host.cache import compilation_cache_on
 from purejaxppo.host.files import PathLike, write_text
-from purejaxppo.host.saving.arrays import Arrays, filled
+from purejaxppo.host.saving.arrays import Arrays, filled, flattened
 from purejaxppo.host.statistics import Estimate
 from purejaxppo.host.sweeping.groups import Group
 from purejaxppo.maths.keys import as_key, derive
@@ -17,6 +17,7 @@ from purejaxppo.parts.policy import Policy
 from purejaxppo.settings.config import Config
 from purejaxppo.settings.files import as_yaml
 from purejaxppo.settings.params import Params
+from purejaxppo.steps.scores import Score
 
 _FRESH_STREAM = 3  # of a seed's key. Neither training nor its evaluations use it
 
@@ -41,18 +42,22 @@ def as_policies(group: Group, cfg: Config, arrays: Arrays) -> Policy:
     """The group's learner was built with the environment parameters of another cell."""
     like = jax.eval_shape(group.learner.policy, group.like)
     own = Params({**like.origin.env_params, **cfg.env_params})
+    rows = len(next(iter(arrays.values())))
+    # A parameter that a later release offers is missing in what was saved before it.
+    usual = flattened({"env_params": group.learner.task.params})
+    arrays = {name: np.broadcast_to(x, (rows, *x.shape)) for name, x in usual.items()} | arrays
     return filled(like, arrays).replace(origin=like.origin._replace(env_params=own))
 
 
-def fresh_scores(group: Group, policies: Policy, seeds: range) -> np.ndarray:
+def fresh_scores(group: Group, policies: Policy, seeds: range) -> Score:
     """The scores that picked a winner hold its luck. These do not hold that of the episodes."""
 
-    def score(one: tuple[Policy, jax.Array]) -> jax.Array:
+    def score(one: tuple[Policy, jax.Array]) -> Score:
         key = derive(as_key(jax.random.key(one[1])), _FRESH_STREAM)
-        return group.evaluator.score(one[0], key).returns.mean()
+        return Score.of(group.evaluator.play(one[0], key), group.learner.cfg.score)
 
     with compilation_cache_on():
         scores = jax.jit(lambda all_: jax.lax.map(score, all_))(
             (policies, np.array(seeds, np.int32))
         )
-    return np.asarray(scores, float)
+    return Score(*np.asarray(scores, float))

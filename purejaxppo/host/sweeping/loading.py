@@ -8,6 +8,7 @@ from purejaxppo.host.saving.folder import SWEEP, as_folder, refuse_links_out
 from purejaxppo.host.sweeping.groups import Group, environments, make_groups
 from purejaxppo.host.sweeping.result import Sweep
 from purejaxppo.host.sweeping.store import Store, read_plan
+from purejaxppo.parts.envs.parameters import as_saved
 from purejaxppo.settings.rules import FLAG
 from purejaxppo.train.build import Parts, given_parts
 
@@ -48,6 +49,7 @@ def load_sweep(
                 f"`best` needs what the sweep ran with, in {', '.join(names)}. Code is never "
                 f"loaded from a folder, so call load_sweep({cure})."
             )
-        return make_groups(plan, found, parts)
+        with as_saved():
+            return make_groups(plan, found, parts)
 
     return Sweep(plan, groups, store)

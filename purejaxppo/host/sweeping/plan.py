@@ -13,10 +13,9 @@ from purejaxppo.settings.files import as_data
 from purejaxppo.settings.mappings import merged
 from purejaxppo.settings.params import Params, plain
 from purejaxppo.settings.ranges import FORMS, as_range
-from purejaxppo.settings.rules import COUNT, seed_range
+from purejaxppo.settings.rules import COUNT, MOST_RUNS, seed_range
 from purejaxppo.settings.trust import untrusted_config
 
-MOST_RUNS = 1_000_000
 PARAMETER = "env_params."  # the prefix of an environment parameter's name
 
 Setting = dict[str, Any]  # a value for each swept name

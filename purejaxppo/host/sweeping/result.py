@@ -2,6 +2,7 @@
 
 import functools
 import html
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from purejaxppo.host.sweeping.groups import Group
 from purejaxppo.host.sweeping.plan import Plan
 from purejaxppo.host.sweeping.store import Store
 from purejaxppo.settings.rules import unknown_name
+from purejaxppo.steps.scores import Score
 
 _MOST_SHOWN = 8
 
@@ -33,10 +35,20 @@ class Sweep:
         self.envs = list(dict.fromkeys(cell.env for cell in plan.cells))
         outcomes = [store.outcomes[run] for run in range(plan.size)]
         shape = (len(self.envs), len(plan.settings), len(plan.seeds))
-        self._raw = np.reshape([outcome.score for outcome in outcomes], shape)
+        score = Score(*np.transpose([outcome.score for outcome in outcomes]).reshape(3, *shape))
+        self._lowest = score.lowest.min(axis=(1, 2), keepdims=True)
+        self._raw = score.among(self._lowest)
+        episodes = np.reshape([cell.cfg.eval_episodes for cell in plan.cells], (*shape[:2], 1))
+        self._broken = np.rint(score.broken * episodes).astype(int)
         self._diverged = np.reshape([outcome.diverged for outcome in outcomes], shape)
         self._floor = self._raw.min(axis=(1, 2), keepdims=True)
         self._scores = np.where(self._diverged, self._floor, self._raw)
+        if self._broken.any():
+            warnings.warn(
+                f"The simulator failed in {self._broken.sum():,} of the episodes that scored this "
+                "sweep. Each counts as the lowest episode of all: see the column `broken`.",
+                stacklevel=1,
+            )
 
     # Tables
 
@@ -48,11 +60,14 @@ class Sweep:
             seed=np.resize(seeds, len(table)),
             score=self._raw.ravel(),
             diverged=self._diverged.ravel(),
+            **self._broken_column(()),
         )
 
     def summary(self) -> pd.DataFrame:
         """A row for each setting, in each environment: its seeds' IQM, and a 95% interval."""
-        return self._cells().assign(**self._columns(self._estimates, self._diverged.sum(-1)))
+        return self._cells().assign(
+            **self._columns(self._estimates, self._diverged.sum(-1)), **self._broken_column(2)
+        )
 
     def overall(self) -> pd.DataFrame:
         """A row for each setting, over all environments, whose scores are scaled from 0 to 1."""
@@ -61,14 +76,14 @@ class Sweep:
         return (
             self._cells()
             .drop(columns="env", errors="ignore")[: len(self._plan.settings)]
-            .assign(**columns)
+            .assign(**columns, **self._broken_column((0, 2)))
         )
 
     def curves(self) -> pd.DataFrame:
         """The learning curves that `plot` draws, with a row for each point of each run."""
         outcomes = [self._store.outcomes[run] for run in range(self._plan.size)]
         points = {"step": [x.steps for x in outcomes], "return": [x.curve for x in outcomes]}
-        table = self.runs().drop(columns=["score", "diverged"])
+        table = self.runs().drop(columns=["score", "diverged", "broken"], errors="ignore")
         table = table.loc[table.index.repeat([len(x.steps) for x in outcomes])]
         columns = {name: np.concatenate(each) for name, each in points.items()}
         return table.reset_index(drop=True).assign(**columns)
@@ -87,14 +102,14 @@ class Sweep:
     def best(self) -> Best:
         """The setting with the highest IQM: over several environments, as run in the first."""
         scores = statistics.iqm(list(self._scaled)).value
-        return self._rescored(0, self._winner(scores, self._diverged))
+        return self._rescored(0, self._winner(scores, slice(None)))
 
     def best_in(self, env: str) -> Best:
         """The best setting for one of several environments."""
         if env not in self.envs:
             raise unknown_name("environment", env, self.envs)
         row = self.envs.index(env)
-        return self._rescored(row, self._winner(self._estimates.value[row], self._diverged[[row]]))
+        return self._rescored(row, self._winner(self._estimates.value[row], slice(row, row + 1)))
 
     @property
     def has_best(self) -> bool:
@@ -109,7 +124,8 @@ class Sweep:
             self._check_numbers(settings)
         figure, grid = panels(1, len(self.envs), (7.2, 4.8))
         count = len(self._plan.settings)
-        measure = "return in evaluation" if self._plan.base.eval_every else "return in training"
+        base = self._plan.base
+        measure = f"{base.score or 'return'} in {'evaluation' if base.eval_every else 'training'}"
         for row, (env, axes) in enumerate(zip(self.envs, grid.flat, strict=True)):
             best = np.argsort(-self._estimates.value[row], kind="stable")[:_MOST_SHOWN]
             cut = settings is None and len(best) < count
@@ -178,17 +194,22 @@ class Sweep:
         named = dict(zip(("iqm", "ci_low", "ci_high"), figures, strict=True))
         return named | {"diverged": diverged.ravel()}
 
-    def _winner(self, scores: np.ndarray, diverged: np.ndarray) -> int:
+    def _broken_column(self, axes: Any) -> dict[str, np.ndarray]:
+        return {"broken": self._broken.sum(axes).ravel()} if self._broken.any() else {}
+
+    def _winner(self, scores: np.ndarray, envs: slice) -> int:
+        diverged, broken = self._diverged[envs], self._broken[envs]
         able = np.flatnonzero(~diverged.all(-1).any(0))
         if not able.size:
             raise ValueError("There is no best setting: in each, every seed diverged.")
-        return int(max(able, key=lambda x: (scores[x], -diverged[:, x].sum())))
+        return int(max(able, key=lambda x: (scores[x], -diverged[:, x].sum(), -broken[:, x].sum())))
 
     def _rescored(self, env: int, setting: int) -> Best:
         plan, cell = self._plan, env * len(self._plan.settings) + setting
         group, cfg = next(x for x in self._groups() if cell in x.overrides), plan.cells[cell].cfg
         policies = as_policies(group, cfg, self._store.policies(plan.runs(cell)))
-        diverged, fresh = self._diverged[env, setting], fresh_scores(group, policies, plan.seeds)
+        fresh = fresh_scores(group, policies, plan.seeds).among(self._lowest[env].item())
+        diverged = self._diverged[env, setting]
         score = statistics.iqm([np.where(diverged, min(self._floor[env].item(), *fresh), fresh)])
 
         healthy = [x for x in np.argsort(self._raw[env, setting], kind="stable") if not diverged[x]]

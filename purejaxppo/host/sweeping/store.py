@@ -20,13 +20,14 @@ from purejaxppo.host.saving.folder import (
     versions,
 )
 from purejaxppo.host.sweeping.plan import Plan
+from purejaxppo.steps.scores import Score
 
 RUNS, SUMMARY = "runs.csv", "summary.csv"
 CURVES, SENSITIVITY = "curves.png", "sensitivity.png"
 
 
 class Outcome(NamedTuple):
-    score: float
+    score: Score
     diverged: bool
     steps: np.ndarray
     curve: np.ndarray
@@ -74,7 +75,12 @@ class Store:
         columns = [arrays[name] for name in ("score", "diverged", "steps", "curve")]
         for row, run in enumerate(header["runs"]):
             score, diverged, steps, curve = (column[row] for column in columns)
-            self.outcomes[run] = Outcome(float(score), bool(diverged), steps, curve, path, row)
+            # Format 1 did not count broken episodes.
+            rest = (
+                (arrays["lowest"][row], arrays["broken"][row]) if "broken" in arrays else (score, 0)
+            )
+            score = Score(float(score), *map(float, rest))
+            self.outcomes[run] = Outcome(score, bool(diverged), steps, curve, path, row)
             self.diverged += int(diverged)
 
     def _check_plan(self, plan: dict[str, Any]) -> None:

@@ -119,7 +119,7 @@ class Gradient {
       Index first = i * kTileRows, rows = std::min(kTileRows, minibatch.size - first);
       tile.forward(layout, activation_, weights, network.inputs, minibatch.samples + first, rows);
       for (Index row = 0; row < rows; row += kLanes) {
-        Lanes lanes(objective.mask, minibatch, first + row);
+        Lanes lanes(role == kActor ? objective.mask : objective.valid, minibatch, first + row);
         Rows outputs{tile.outputs().data + row, tile.outputs().stride};
         auto actor = [&](const auto& distribution) {
           actor_loss(objective, distribution, minibatch, lanes, outputs, {kept.data(), kLanes},

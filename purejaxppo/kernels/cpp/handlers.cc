@@ -77,6 +77,7 @@ struct Problem {
       *setting = arrays.read_one();
     }
     objective.mask = arrays.read<bool>(samples);
+    objective.valid = arrays.read<bool>(samples);
     for (const float** field :
          {&objective.old_log_prob, &objective.old_value, &objective.advantage, &objective.target}) {
       *field = arrays.read(samples);
@@ -122,7 +123,7 @@ struct Problem {
   Layout actor, critic;
 };
 
-// One device's term of a minibatch's gradient. `count` is that of all devices.
+// One device's term of a minibatch's gradient. The counts are those of all devices.
 void gradient(const Call& call) {
   Problem problem(call);
   std::vector<int32_t> all(problem.samples);
@@ -130,9 +131,10 @@ void gradient(const Call& call) {
   each_run(call, problem.useful_threads(1), [&](Arrays& arrays, Team& team) {
     Gradient gradient = problem.read_networks(arrays);
     Objective objective = problem.read_objective(arrays, gradient.networks[kActor]);
-    float count = arrays.read_one();
+    float count = arrays.read_one(), valid = arrays.read_one();
+    Minibatch minibatch{all.data(), problem.samples, count, valid, 0, 1};
 
-    auto figures = gradient.compute(team, objective, {all.data(), problem.samples, count, 0, 1});
+    auto figures = gradient.compute(team, objective, minibatch);
 
     std::copy(figures.begin(), figures.end(), arrays.write(kNumFigures));
     for (Network& network : gradient.networks) {

@@ -11,7 +11,7 @@ namespace kernels {
 // A setting that is off has the value at which it does nothing.
 struct Objective {
   float clip_eps, value_clip, ent_coef, vf_coef, critic_l2;
-  const bool* mask;  // these five are [samples]
+  const bool *mask, *valid;  // what the actor and the critic learn from. These six are [samples]
   const float *old_log_prob, *old_value, *advantage, *target;
   std::variant<Categorical, Gaussian> distribution;
 };
@@ -20,10 +20,11 @@ struct Minibatch {
   const int32_t* samples;
   Index size;
   float count;            // of the samples that count
+  float valid;            // and of those that the critic learns from
   float mean, deviation;  // by which advantages are standardised
 };
 
-// Each is summed over the samples that count.
+// Each is a mean, times the samples that count.
 enum Figure { kPolicyLoss, kValueLoss, kEntropy, kApproxKl, kClipFraction, kKl, kNumFigures };
 using FigureSums = std::array<Vec, kNumFigures>;
 
@@ -46,14 +47,16 @@ struct Lanes {
 
 inline Minibatch describe(const Objective& objective, const int32_t* samples, Index size,
                           bool standardize) {
-  Minibatch minibatch{samples, size, 0, 0, 1};
-  Vec count{}, total{}, squares{};
+  Minibatch minibatch{samples, size, 0, 0, 0, 1};
+  Vec count{}, valid{}, total{}, squares{};
   for (Index first = 0; first < size; first += kLanes) {
     Lanes lanes(objective.mask, minibatch, first);
     count += lanes.masked(splat(1));
+    valid += Lanes(objective.valid, minibatch, first).masked(splat(1));
     total += lanes.masked(gather(objective.advantage, lanes.samples));
   }
   minibatch.count = sum(count);
+  minibatch.valid = sum(valid);
   if (!standardize || size == 1) return minibatch;
 
   float share = 1 / std::max(minibatch.count, 1.0f);
@@ -101,8 +104,9 @@ inline void critic_loss(const Objective& objective, const Minibatch& minibatch, 
   Mask is_held = abs(held) > abs(error);
   error = is_held ? held : error;
 
-  figures[kValueLoss] += lanes.masked(0.5f * error * error);
-  Vec weight = lanes.masked(splat(objective.vf_coef / std::max(minibatch.count, 1.0f)));
+  Vec share = lanes.masked(splat(1 / std::max(minibatch.valid, 1.0f)));
+  figures[kValueLoss] += lanes.masked(0.5f * minibatch.count * share * error * error);
+  Vec weight = objective.vf_coef * share;
   store(outputs, is_held ? Vec{} : weight * error);
 }
 

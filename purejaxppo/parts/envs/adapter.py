@@ -11,6 +11,7 @@ class Adapter:
     arguments: dict[str, Any]  # what `make_env` needs, beside `parameters`, to build it again
     # Observations are all 0 or 1, so the rollout may keep them in a quarter of the memory.
     binary_obs: bool = False
+    action_repeat: int = 1  # the task's own, which holds unless `Config` has another
 
     @property
     def action_space(self) -> Any:

@@ -1,8 +1,10 @@
 """An environment's parameters: an adapter's, or the fields of a user's dataclass."""
 
+import contextlib
+import contextvars
 import dataclasses
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -12,6 +14,8 @@ import numpy as np
 from purejaxppo.maths.trees import is_traced
 from purejaxppo.parts.envs.adapter import Adapter
 from purejaxppo.settings.rules import unknown_name
+
+_saved = contextvars.ContextVar("saved", default=False)
 
 
 def dataclass_parameters(record: Any) -> dict[str, Any]:
@@ -46,6 +50,16 @@ def numeric_parameters(env: Any) -> dict[str, Any]:
     return {k: v for k, v in parameters(env).items() if k not in fixed and _is_numeric(v)}
 
 
+@contextlib.contextmanager
+def as_saved() -> Iterator[None]:
+    """A saved run may have set what does nothing. That is passed over here, and not refused."""
+    token = _saved.set(True)
+    try:
+        yield
+    finally:
+        _saved.reset(token)
+
+
 def check_name(env: Any, name: str) -> None:
     if isinstance(env, Adapter) and name in env.inert:
         raise ValueError(f"The environment parameter {name!r} does nothing: {env.inert[name]}.")
@@ -57,6 +71,8 @@ def check_name(env: Any, name: str) -> None:
 def with_parameters(env: Any, changes: Mapping[str, Any]) -> Any:
     """A copy of `env` with checked changes."""
     known, numeric = parameters(env), numeric_parameters(env)
+    if _saved.get() and isinstance(env, Adapter):
+        changes = {name: value for name, value in changes.items() if name not in env.inert}
     for name in changes:
         check_name(env, name)
         if name not in known:
@@ -91,12 +107,20 @@ def conform(name: str, value: Any, present: Any) -> Any:
         raise ValueError(
             f"The environment parameter {name!r} has shape {np.shape(present)}, not {array.shape}."
         )
-    if not traced and np.isnan(array).any():
+    if not traced and np.any(array != array):
         raise ValueError(f"The environment parameter {name}={value!r} must not be NaN.")
     narrows = jnp.issubdtype(array.dtype, jnp.floating) and not jnp.issubdtype(dtype, jnp.floating)
-    if narrows and (traced or (array % 1).any()):
+    if narrows and (traced or (np.floor(array) != array).any()):
         given = f"a traced {array.dtype}" if traced else repr(value)
         raise ValueError(f"The environment parameter {name!r} is of type {dtype}, not {given}.")
+    if not traced and jnp.issubdtype(dtype, jnp.number):
+        limit = (jnp.finfo if jnp.issubdtype(dtype, jnp.floating) else jnp.iinfo)(dtype)
+        sizes = np.abs(array.astype(object))
+        if np.any((sizes > float(limit.max)) & ((sizes != np.inf) | narrows)):
+            raise ValueError(
+                f"The environment parameter {name}={value!r} is not allowed: it is of type "
+                f"{dtype}, whose limit is {limit.max}."
+            )
     if isinstance(present, numbers.Real) and not traced:  # the environment may rely on its type
         return np.asarray(array, type(present)).item()
     return jnp.asarray(array, dtype)

@@ -4,6 +4,7 @@ It adds what is the same for all of them: checked and stable types, traced and r
 parameters, a time limit, action repeat, and the guard against what is not finite.
 """
 
+import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -24,7 +25,7 @@ from purejaxppo.parts.envs.checks import (
     one_agent,
     privileged_keys,
 )
-from purejaxppo.settings.rules import COUNT
+from purejaxppo.settings.rules import INSTANCES
 from purejaxppo.types import Array, PyTree, Scalars, TimeStep
 
 Randomize = Callable[[Array], Mapping[str, Any]]
@@ -69,7 +70,7 @@ class Task:
         self.action_repeat = action_repeat
         self.randomize = randomize
         declared = getattr(env, "num_agents", None)
-        self._agents = None if declared is None else COUNT.apply("num_agents", declared)
+        self._agents = None if declared is None else INSTANCES.apply("num_agents", declared)
         self.num_agents = self._agents or 1
         with jax.ensure_compile_time_eval():
             self.actions = read_action_space(env.action_space)
@@ -77,7 +78,7 @@ class Task:
         # Jitted so that each is traced once, however often the loop calls it.
         self._reset, self._step = jax.jit(self._checked_reset), jax.jit(self._checked_step)
         self.params = self._traceable_parameters()
-        self._state_spec, obs_spec, self.masked = self._specs(self.params)
+        self._state_spec, obs_spec, self.masked, self.info_names = self._specs(self.params)
         binary = self.is_suite and env.binary_obs
         # One agent's.
         self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
@@ -132,8 +133,13 @@ class Task:
         """Values for some of the traceable parameters, as arrays like those in `params`."""
         if not isinstance(values, Mapping):
             raise ValueError(f"Environment parameters come as a dict by name, not {values!r}.")
-        for name in values:
+        for name, value in values.items():
             parameters.check_name(self.env, name)
+            if dataclasses.is_dataclass(value) or isinstance(value, Mapping) or callable(value):
+                raise ValueError(
+                    f"The environment parameter {name!r} is a {type(value).__name__}, and only "
+                    "numbers and arrays can be set or traced. Give it to the environment object."
+                )
             if name not in self.params:
                 raise ValueError(
                     f"The environment parameter {name!r} fixes shapes or structure, so it cannot "
@@ -166,6 +172,7 @@ class Task:
             terminated=now.terminated | after.broken,
             truncated=(now.truncated | at_limit) & ~now.terminated & ~after.broken,
             ending=jnp.where(after.broken, 0, now.ending),
+            info=select(after.broken, zeros_like(now.info), now.info),
         )
 
     def _instance(
@@ -198,8 +205,8 @@ class Task:
         num_choices = self.actions.num_outputs if isinstance(self.actions, Choices) else None
         return checked(result, method, self._agents, num_choices)
 
-    def _specs(self, params: Scalars) -> tuple[PyTree, PyTree, bool]:
-        """The state's and observation's shapes and dtypes, and whether there is an action mask."""
+    def _specs(self, params: Scalars) -> tuple[PyTree, PyTree, bool, list[str]]:
+        """The shapes of state and observation, whether there is a mask, and the names in `info`."""
         key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
         action = jax.ShapeDtypeStruct((self.num_agents, *self.actions.shape), self.actions.dtype)
         jax.eval_shape(self.bounds, params)
@@ -215,10 +222,11 @@ class Task:
             spec = common_spec("state", settled, spec, "step", strict=False)
         if hasattr(self.env, "carry_over"):
             jax.eval_shape(self._carried, spec, spec, params)
+        names = sorted(later.info)
         first, later = (one_agent((now.obs, now.action_mask)) for now in (first, later))
         common_spec("TimeStep.action_mask", first[1], later[1], "step", strict)
         obs_spec = common_spec("TimeStep.obs", first[0], later[0], "step", strict)
-        return spec, obs_spec, first[1] is not None
+        return spec, obs_spec, first[1] is not None, names
 
     def _traceable_parameters(self) -> Scalars:
         """The numeric parameters, but for those that the environment needs as real numbers."""

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import inspect
 import warnings
 from types import SimpleNamespace
@@ -13,10 +12,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purejaxppo.maths.trees import is_traced
 from purejaxppo.parts.envs.adapter import Adapter
 from purejaxppo.parts.envs.parameters import with_parameters
 from purejaxppo.parts.envs.suites.built import scalars
 from purejaxppo.parts.envs.suites.imports import quietly
+from purejaxppo.parts.envs.suites.physics import (
+    MJX_FIELDS,
+    changed_model,
+    mass_ratios,
+    read,
+    without_contacts,
+)
 from purejaxppo.types import Array, PyTree, TimeStep
 
 with quietly():
@@ -30,14 +37,14 @@ _TRAINING_WRAPPERS = (
     training.VmapWrapper,
     training.DomainRandomizationVmapWrapper,
 )
-# Each parameter's place in the system: for brax's own backends, and for MJX.
-_PHYSICS = {
-    "gravity": ("gravity", "opt.gravity"),
-    "mass": ("link.inertia.mass", "body_mass"),
-    "friction": ("geom_friction", "geom_friction"),
-    "gear": ("actuator.gear", "actuator_gear"),
-    "damping": ("dof.damping", "dof_damping"),
+# Each parameter's place in the system, for brax's own backends.
+_FIELDS = MJX_FIELDS | {
+    "gravity": "gravity",
+    "mass": "link.inertia.mass",
+    "gear": "actuator.gear",
+    "damping": "dof.damping",
 }
+_UNREAD = {"Ant": ("contact_cost_weight",)}
 
 
 def _clip(*arrays: Any, **bounds: Any) -> Array:
@@ -69,15 +76,12 @@ class BraxEnv(Adapter):
     @property
     def parameters(self) -> dict[str, Any]:
         raw = self.env.unwrapped
-        physics = {
-            name: functools.reduce(getattr, path.split("."), raw.sys)
-            for name, path in _physics(raw).items()
-            if name not in self.inert
-        }
+        physics = {name: read(raw.sys, path) for name, path in _physics(raw).items()}
         # brax keeps a constructor's argument, such as a reward's weight, as `_argument`.
         kept = {name: getattr(raw, f"_{name}", None) for name in _arguments(type(raw))}
         weights = {k: v for k, v in kept.items() if isinstance(v, float | jax.Array)}
-        return {"episode_length": self.episode_length, **physics, **weights}
+        found, inert = {"episode_length": self.episode_length, **physics, **weights}, self.inert
+        return {name: value for name, value in found.items() if name not in inert}
 
     @property
     def structural(self) -> set[str]:
@@ -86,9 +90,14 @@ class BraxEnv(Adapter):
     @property
     def inert(self) -> dict[str, str]:
         raw = self.env.unwrapped
-        if not _physics(raw) or raw.backend not in ("spring", "positional"):
+        if not _physics(raw):
             return {}
-        reasons = {"damping": f"the {raw.backend} backend ignores the joints' damping"}
+        reasons = without_contacts(raw.sys.mj_model)
+        if type(raw).__module__.startswith("brax."):
+            reasons |= dict.fromkeys(_UNREAD.get(type(raw).__name__, ()), "brax never reads it")
+        if raw.backend not in ("spring", "positional"):
+            return reasons
+        reasons["damping"] = f"the {raw.backend} backend ignores the joints' damping"
         if np.asarray(raw.sys.spring_mass_scale) == 1:
             reasons["mass"] = f"the {raw.backend} backend gives each link of this model mass 1"
         return reasons
@@ -104,7 +113,7 @@ class BraxEnv(Adapter):
 
     def step(self, key: Array, state: BraxState, action: Array) -> tuple[BraxState, TimeStep]:
         # brax writes into the dicts of the state that it is given, so it gets copies.
-        inner = self.env.step(jax.tree.map(lambda x: x, state.inner), action)
+        inner = self.env.step(jax.tree.map(lambda x: x, state.inner), jnp.asarray(action, float))
         time = state.time + 1
         terminated, truncated = jnp.asarray(inner.done, bool), time >= self.episode_length
         if not type(self.env.unwrapped).__module__.startswith("brax."):
@@ -121,7 +130,7 @@ class BraxEnv(Adapter):
 def _physics(raw: Any) -> dict[str, str]:
     if not isinstance(raw, envs.PipelineEnv) or not hasattr(raw, "sys"):  # `fast` has none
         return {}
-    return {name: paths[raw.backend == "mjx"] for name, paths in _PHYSICS.items()}
+    return MJX_FIELDS if raw.backend == "mjx" else _FIELDS
 
 
 def _arguments(kind: type) -> set[str]:
@@ -136,13 +145,27 @@ def _changed(env: Any, parameters: dict[str, Any]) -> Any:
     if isinstance(env, envs.Wrapper):
         env.env = _changed(env.env, parameters)
         return env
-    paths = _physics(env)
-    for name, value in parameters.items():
-        if name in paths:
-            env.sys = env.sys.tree_replace({paths[name]: value})
-        else:
-            setattr(env, f"_{name}", value)
+    physics = {name: x for name, x in parameters.items() if name in _physics(env)}
+    vars(env).update({f"_{name}": x for name, x in parameters.items() if name not in physics})
+    if physics:
+        env.sys = _changed_system(env.sys, _physics(env), physics)
     return env
+
+
+def _changed_system(system: Any, paths: dict[str, str], changes: dict[str, Any]) -> Any:
+    """brax's own backends find their contacts with MJX, and keep all else in their own fields."""
+    shared = {name: x for name, x in changes.items() if paths[name] == MJX_FIELDS[name]}
+    own = {paths[name]: x for name, x in changes.items() if name not in shared}
+    if "mass" in changes and "mass" not in shared:
+        with_world = [
+            (jnp if is_traced(x) else np).pad(x, (1, 0))
+            for x in (system.link.inertia.mass, changes["mass"])
+        ]
+        ratios = mass_ratios(system.mj_model, *with_world)
+        own["link.inertia.i"] = system.link.inertia.i * ratios["body_inertia"][1:, None]
+        own["link.invweight"] = system.link.invweight * ratios["body_invweight0"][1:, 0]
+        own["dof.invweight"] = system.dof.invweight * ratios["dof_invweight0"]
+    return changed_model(system, system.mj_model, shared).tree_replace(own)
 
 
 def names() -> list[str]:
@@ -150,7 +173,8 @@ def names() -> list[str]:
 
 
 def make(name: str, parameters: dict[str, Any]) -> BraxEnv:
-    arguments = {k: v for k, v in parameters.items() if k in _arguments(envs._envs[name])}
+    taken = _arguments(kind := envs._envs[name]) - set(_UNREAD.get(kind.__name__, ()))
+    arguments = {k: v for k, v in parameters.items() if k in taken}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Brax System, pip")  # a notice about its maintenance
         env = envs.get_environment(name, **arguments)

@@ -20,6 +20,14 @@ with postponed("seaborn", "matplotlib.pyplot"):  # they take longer than JAX its
     from gymnax.environments import spaces
     from gymnax.environments.environment import Environment
 
+_UNREAD = {
+    "Acrobot": ("link_length_2",),
+    "MinAsterix": ("shot_cool_down",),
+    "MinSeaquest": ("enemy_move_interval", "ramp_interval"),
+    "MNISTBandit": ("optimal_return",),
+    "SimpleBandit": ("optimal_return",),
+}
+
 
 class Clocked(NamedTuple):
     """A state that has no `time`, with one."""
@@ -62,14 +70,27 @@ class GymnaxEnv(Adapter):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return dataclass_parameters(self.params)
+        return {k: v for k, v in dataclass_parameters(self.params).items() if k not in self.inert}
+
+    @property
+    def inert(self) -> dict[str, str]:
+        return dict.fromkeys(_UNREAD.get(self._own_name, ()), "gymnax never acts on it")
+
+    @property
+    def _own_name(self) -> str:
+        """Of one of gymnax's own classes. A subclass or a wrapper may read any parameter."""
+        kind = type(self.env)
+        return kind.__name__ if kind.__module__.startswith("gymnax.environments") else ""
 
     @property
     def structural(self) -> set[str]:
         return static_fields(self.params) | _arguments(self.env) - set(self.parameters)
 
     def replace(self, **parameters: Any) -> Self:
-        return dataclasses.replace(self, params=dataclasses.replace(self.params, **parameters))
+        params = dataclasses.replace(self.params, **parameters)
+        if self._own_name == "CartPole":
+            params = _with_derived_masses(self.params, params)
+        return dataclasses.replace(self, params=params)
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         obs, state = self.env.reset_env(key, self.params)
@@ -127,6 +148,16 @@ class WrappedGymnaxEnv(GymnaxEnv):
 
 
 _FLAGS = ("terminated", "truncated")
+
+
+def _with_derived_masses(old: Any, new: Any) -> Any:
+    """CartPole's dynamics read a sum and a product of its parts. They follow, unless given too."""
+    added = (new.masscart - old.masscart) + (new.masspole - old.masspole)
+    gained = (new.masspole - old.masspole) * new.length + old.masspole * (new.length - old.length)
+    return new.replace(
+        total_mass=new.total_mass + (new.total_mass == old.total_mass) * added,
+        polemass_length=new.polemass_length + (new.polemass_length == old.polemass_length) * gained,
+    )
 
 
 def _time_step(obs: PyTree, reward: Any, terminated: Any, truncated: Any, info: Any) -> TimeStep:

@@ -1,14 +1,16 @@
 """JaxMARL's environments. All agents share one policy, so what they see and do is padded alike."""
 
+import dataclasses
 import functools
 import inspect
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purejaxppo.parts.envs.parameters import with_parameters
 from purejaxppo.parts.envs.suites.built import Built, changed, scalars
 from purejaxppo.parts.envs.suites.imports import quietly
 from purejaxppo.settings.rules import unknown_name
@@ -23,9 +25,33 @@ _MABRAX = ("ant_", "halfcheetah_", "hopper_", "humanoid_", "walker2d_")
 _LEFT_OUT = ("storm", *_MABRAX, "JaxRobotarium", "LearnedPolicy")
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class JaxMarlEnv(Built):
+    reward_shaping: Any = 0.0  # the weight of Overcooked's `shaped_reward` in each agent's reward
+
     limit_parameter = "max_steps"
     privileged_obs = ("world_state",)
+
+    @property
+    def max_episode_steps(self) -> int | None:
+        return getattr(self.env, "max_steps", None)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        kind = type(self.env).__module__
+        if ".switch_riddle." in kind:  # its last day is a rule of the game, and no time limit
+            return {}
+        shaping = {"reward_shaping": self.reward_shaping} if ".overcooked" in kind else {}
+        return super().parameters | shaping
+
+    @property
+    def structural(self) -> set[str]:
+        return super().structural - {"reward_shaping"}
+
+    def replace(self, **parameters: Any) -> Self:
+        shaping = parameters.pop("reward_shaping", self.reward_shaping)
+        limited = super().replace(**parameters) if parameters else self
+        return dataclasses.replace(limited, reward_shaping=shaping)
 
     @property
     def num_agents(self) -> int:
@@ -62,13 +88,23 @@ class JaxMarlEnv(Built):
         }
         obs, after, rewards, dones, info = self.env.step_env(key, state, actions)
         lifted = self.unlimited.step_env(key, state, actions)[3]
+        reward = self._by_agent(rewards)
+        if "shaped_reward" in info:
+            shaped = self._by_agent(info["shaped_reward"])
+            reward, info = (
+                reward + self.reward_shaping * shaped,
+                info | {"shaped_reward": shaped.mean()},
+            )
         return after, self._seen(obs, after).replace(
-            reward=jnp.stack([jnp.squeeze(rewards[agent]) for agent in agents]),
+            reward=reward,
             terminated=lifted["__all__"],
             truncated=dones["__all__"] & ~lifted["__all__"],
             active=~jnp.stack([lifted[agent] for agent in agents]),
             info=scalars(info),
         )
+
+    def _by_agent(self, values: dict[str, Array]) -> Array:
+        return jnp.stack([jnp.squeeze(values[agent]) for agent in self.env.agents])
 
     def _seen(self, obs: dict[str, Array], state: PyTree) -> TimeStep:
         own = [obs[agent] for agent in self.env.agents]
@@ -87,10 +123,14 @@ class JaxMarlEnv(Built):
             return None
         try:
             legal = getattr(self.env, "get_legal_moves", self.env.get_avail_actions)(state)
+            rows = [legal[agent] for agent in self.env.agents]
         except NotImplementedError:
-            sizes = np.array([[int(space.n)] for space in self._spaces])
-            return None if np.ptp(sizes) == 0 else jnp.arange(sizes.max()) < sizes
-        rows = [legal[agent] for agent in self.env.agents]
+            rows = []
+        sizes = [int(space.n) for space in self._spaces]
+        if list(map(len, rows)) != sizes:  # JaxNav's is for its Box, whatever the actions are
+            if len(set(sizes)) == 1:
+                return None
+            rows = [jnp.ones(size, bool) for size in sizes]
         return jnp.stack([jnp.pad(x, (0, self.action_space.n - len(x))) for x in rows])
 
 
@@ -99,13 +139,15 @@ def names() -> list[str]:
 
 
 def make(name: str, parameters: dict[str, Any]) -> JaxMarlEnv:
+    ours = {k: v for k, v in parameters.items() if k == "reward_shaping"}
+    parameters = {k: v for k, v in parameters.items() if k not in ours}
     made = JaxMarlEnv.named(f"jaxmarl/{name}", functools.partial(jaxmarl.make, name), parameters)
     # Its constructors take any keyword, and drop those that they do not know.
     kinds = type(getattr(made.env, "_env", made.env)).__mro__[:-1] + type(made.env).__mro__[:-1]
     known = {*vars(made.env), *(x for kind in kinds for x in inspect.signature(kind).parameters)}
     for parameter in parameters.keys() - known:
         raise unknown_name("environment parameter", parameter, known)
-    return made
+    return with_parameters(made, ours)
 
 
 def adapt(env: Any) -> JaxMarlEnv:

@@ -1,7 +1,7 @@
 """MuJoCo Playground's environments, raw: its training wrapper drops the last observation."""
 
+import copy
 import dataclasses
-import functools
 from typing import Any, NamedTuple, Self
 
 import gymnasium
@@ -13,19 +13,11 @@ from purejaxppo.parts.envs.adapter import Adapter
 from purejaxppo.parts.envs.parameters import with_parameters
 from purejaxppo.parts.envs.suites.built import changed, scalars
 from purejaxppo.parts.envs.suites.imports import quietly
+from purejaxppo.parts.envs.suites.physics import MJX_FIELDS, changed_model, read, without_contacts
 from purejaxppo.types import Array, PyTree, TimeStep
 
 with quietly():
     from mujoco_playground import registry
-
-# Each parameter's place in the model.
-_PHYSICS = {
-    "gravity": "opt.gravity",
-    "mass": "body_mass",
-    "friction": "geom_friction",
-    "gear": "actuator_gear",
-    "damping": "dof_damping",
-}
 
 
 class PlaygroundState(NamedTuple):
@@ -49,10 +41,13 @@ class PlaygroundEnv(Adapter):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return {"episode_length": self.episode_length} | {
-            name: functools.reduce(getattr, path.split("."), self.env.mjx_model)
-            for name, path in _PHYSICS.items()
-        }
+        inert = self.inert
+        physics = {k: read(self.env.mjx_model, x) for k, x in MJX_FIELDS.items() if k not in inert}
+        return {"episode_length": self.episode_length} | physics
+
+    @property
+    def action_repeat(self) -> int:  # type: ignore[override]
+        return self.env._config.get("action_repeat", 1)
 
     @property
     def structural(self) -> set[str]:
@@ -60,12 +55,15 @@ class PlaygroundEnv(Adapter):
 
     @property
     def inert(self) -> dict[str, str]:
-        return {"action_repeat": "only Playground's wrapper reads it, so set it in Config"}
+        return without_contacts(self.env.mj_model)
 
     def replace(self, **parameters: Any) -> Self:
         limit = parameters.pop("episode_length", self.episode_length)
-        model = self.env.mjx_model.tree_replace({_PHYSICS[k]: v for k, v in parameters.items()})
-        env = changed(self.env, _mjx_model=model)
+        config = copy.deepcopy(self.env._config)  # some tasks count or show their own time
+        with config.unlocked(), config.ignore_type():
+            config.episode_length = limit
+        model = changed_model(self.env.mjx_model, self.env.mj_model, parameters)
+        env = changed(self.env, _mjx_model=model, _config=config)
         return dataclasses.replace(self, env=env, episode_length=limit)
 
     def reset(self, key: Array) -> tuple[PlaygroundState, TimeStep]:
@@ -74,7 +72,8 @@ class PlaygroundEnv(Adapter):
 
     def step(self, key: Array, state: PlaygroundState, action: Array) -> tuple[PyTree, TimeStep]:
         # It writes into the dicts of the state that it is given, so it gets copies.
-        inner, time = self.env.step(jax.tree.map(lambda x: x, state.inner), action), state.time + 1
+        inner = self.env.step(jax.tree.map(lambda x: x, state.inner), jnp.asarray(action, float))
+        time = state.time + 1
         ending = {"terminated": inner.done != 0, "truncated": time >= self.episode_length}
         now = TimeStep(inner.obs, reward=inner.reward, **ending, info=scalars(inner.metrics))
         return PlaygroundState(inner, time), now
@@ -86,7 +85,7 @@ def _settings(config: Any, prefix: str = "") -> set[str]:
         _settings(value, f"{prefix}{name}.") if hasattr(value, "items") else {prefix + name}
         for name, value in config.items()
     )
-    return set().union(*each) - {"episode_length", "action_repeat"}
+    return set().union(*each) - {"episode_length"}
 
 
 def names() -> list[str]:

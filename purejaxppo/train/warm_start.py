@@ -1,0 +1,78 @@
+"""`init_policy`: a fresh state with a trained policy's weights and statistics."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from purejaxppo.parts.model import Model
+from purejaxppo.parts.policy import Policy, check_single
+from purejaxppo.settings.config import FIELDS, Config
+from purejaxppo.train.state import State
+
+
+def started_from(policy: Policy, model: Model, cfg: Config, state: State) -> State:
+    check_single(policy, "init_policy")
+    roles = [policy.offered] if policy.offered else ["actor", "critic"]
+    for role in roles:
+        _check_fit(role, _described(policy, policy.model, role), _described(state, model, role))
+        shapes = [jax.tree.map(jnp.shape, x.params[role]) for x in (policy, state)]
+        if shapes[0] != shapes[1]:
+            raise ValueError(
+                f"init_policy's {role} has parameters of other shapes than this one.{_cure(role)}"
+            )
+    if "actor" in roles and model.has_std and cfg.init_std != FIELDS["init_std"].default:
+        warnings.warn(
+            f"init_std={cfg.init_std} has no effect: init_policy brings its own deviation.",
+            stacklevel=1,
+        )
+
+    seen = {name for role in roles for name in model.body(role)[2].names}
+    moments = {name: x for name, x in policy.obs_moments.items() if name in seen}
+    state = state.replace(
+        params=state.params | {role: policy.params[role] for role in roles},
+        obs_moments=state.obs_moments | moments,
+    )
+    if "critic" not in roles:
+        return state
+    if state.reward_moments is not None and policy.reward_moments is not None:
+        state = state.replace(reward_moments=policy.reward_moments)
+    return state.replace(value_moments=policy.value_moments)
+
+
+def _described(numbers: Policy | State, model: Model, role: str) -> dict[str, Any]:
+    """A network, by the settings that decide it."""
+    _, network, view = model.body(role)
+    found: dict[str, Any] = {
+        f"agent's own {role}": network.per_sample,
+        f"{role}_obs": view.names,
+        "observation shape": [field.shape for field in view.fields],
+    }
+    if view.initial_moments():
+        found["normalize_obs"] = bool(numbers.obs_moments)
+    if role == "actor":
+        found["action_dist"] = getattr(model.actions, "family", None)
+        found["state_dependent_std"] = getattr(model.actions, "state_dependent_std", False)
+        found["action shape"] = model.actions.shape
+        found["choices"] = [getattr(model.actions, name, None) for name in ("sizes", "starts")]
+    else:
+        found |= {"share_torso": model.shared, "normalize_value": numbers.value_moments is not None}
+    if not network.per_sample:  # a user's module may hold functions, which cannot be compared
+        found["hidden" if role == "actor" else "critic_hidden"] = network.torso.hidden
+        found |= network.settings()
+    return found
+
+
+def _check_fit(role: str, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
+    for name, value in ours.items():
+        if theirs.get(name) != value:
+            raise ValueError(
+                f"init_policy's {role} does not fit: its {name} is {theirs.get(name)!r}, and here "
+                f"that is {value!r}.{_cure(role)}"
+            )
+
+
+def _cure(role: str) -> str:
+    fresh = " For a fresh critic, give policy.only('actor'), or add --init-only actor."
+    return fresh if role == "critic" else ""
