@@ -9,7 +9,7 @@ import jax
 from benchmarks.common import header, row, workload
 from benchmarks.measure import best_times
 from purejaxppo import Config, make_env, make_learner, make_train
-from purejaxppo.host.memory import needed
+from purejaxppo.experiments.memory import needed
 
 COSTLY = {
     "brax/hopper": {"backend": "spring"},

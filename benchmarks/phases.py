@@ -12,7 +12,6 @@ import numpy as np
 from benchmarks.common import WORKLOADS, header, row, workload
 from benchmarks.measure import best_times, for_seeds
 from purejaxppo import Config, make_learner
-from purejaxppo.kernels.merging import merged
 
 PHASES = ("environment", "networks in the rollout", "update")
 
@@ -23,7 +22,7 @@ def program(phase: str, cfg: Config, seeds: int) -> Callable[[], Any]:
     if phase == "environment":  # with networks that cost next to nothing
         cfg = cfg.replace(torso="mlp", rnn=None, hidden=(), critic_hidden=())
     learner = make_learner(cfg)
-    collect = merged(learner.collect) if learner.kernels.library else learner.collect
+    collect = learner.kernels.compiled(learner.collect)
     step = learner.step if phase == "update" else collect
 
     def run(key: jax.Array) -> Any:

@@ -22,7 +22,7 @@ from benchmarks.presets import GOALS, env_steps, scored
 from benchmarks.sides import TITLES
 from purejaxppo import load_config
 from purejaxppo.cli.devices import cores
-from purejaxppo.host.plotting.curves import Curve, draw_curves, panels
+from purejaxppo.viz.curves import Curve, draw_curves, panels
 
 PAGE = HERE.parent / "docs" / "presets.md"
 KEPT = HERE.parent / "runs" / "results"

@@ -23,7 +23,7 @@ def run(
         ).returns
 
     # Counted from what ran, not from the settings: the episodes' lengths, and Adam's counter.
-    instances = out.state.instances.open()
+    instances = out.state.instances
     running = instances.current.time * ~instances.done
     steps = out.metrics.episode_length_sum.sum() + running.sum()
     returns = jax.vmap(score)(out.policy)

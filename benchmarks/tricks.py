@@ -34,24 +34,27 @@ def by_qr(key: jax.Array, shapes: Sequence[tuple[int, int]]) -> list[jax.Array]:
 
 # Each trick's workload, and what to put in its place. Names are relative to the package.
 TRICKS: dict[str, tuple[str, dict[str, Any]]] = {
-    "small kernels merged": ("cartpole", {"train.learner.merged": lambda step: step}),
-    "small arrays travel as one": ("cartpole", {"maths.bundle._MOST_NUMBERS": -1}),
-    "sums share one pass": ("cartpole", {"maths.statistics._LONGEST_PLAIN_SUM": 0}),
+    "small kernels merged": ("cartpole", {"kernels.choice.merged": lambda step: step}),
+    "small arrays travel as one": ("cartpole", {"speed.bundle._MOST_NUMBERS": -1}),
+    "sums share one pass": ("cartpole", {"speed.sums._LONGEST_PLAIN_SUM": 0}),
     "cheap derived keys": (
         "cartpole",
-        {"maths.keys.derive": fold_in, "steps.starts.derive": fold_in},
+        {"speed.keys.derive": fold_in, "speed.resets.derive": fold_in},
     ),
-    "a `vmap` that is traced once": ("sweep", {"train.loop.apart_for_each_key": lambda x: x}),
-    "initialisation without QR": ("cartpole", {"parts.model.orthogonal_matrices": by_qr}),
-    "a pool of resets": ("cartpole", {f"steps.starts.{k}": x for k, x in NO_POOL.items()}),
-    "a shuffle without a sort": ("wide", {"maths.shuffle._SORT_UP_TO": 2**31}),
-    "short axes, column by column": ("wide", {"maths.distributions._SHORT_AXIS": 0}),
+    "a `vmap` that is traced once": ("sweep", {"train.loop.apart_for_each_key": lambda _, x: x}),
+    "initialisation without QR": ("cartpole", {"networks.model.orthogonal_matrices": by_qr}),
+    "a pool of resets": ("cartpole", {f"speed.resets.{k}": x for k, x in NO_POOL.items()}),
+    "a shuffle without a sort": ("wide", {"speed.shuffle._SORT_UP_TO": 2**31}),
+    "short axes, column by column": ("wide", {"speed.sums._SHORT_AXIS": 0}),
     "grids stored as booleans": (
         "breakout",
-        {"parts.envs.suites.gymnax.GymnaxEnv.binary_obs": False},
+        {"envs.suites.gymnax.GymnaxEnv.binary_obs": False},
     ),
-    "products in the CPU's quick forms": ("wide, on XLA", {"parts.layers.backend": ACCELERATOR}),
-    "a convolution as a matmul": ("convolutional", {"parts.layers.backend": ACCELERATOR}),
+    "products in the CPU's quick forms": ("wide, on XLA", {"speed.products.backend": ACCELERATOR}),
+    "a convolution as a matmul": (
+        "convolutional",
+        {"networks.layers.backend": ACCELERATOR, "speed.products.backend": ACCELERATOR},
+    ),
 }
 
 

@@ -1,6 +1,10 @@
-"""The records that pass between the layers. T is time; B is instances times agents."""
+"""The records that pass between the layers.
+
+In shapes, T is the rollout's steps, B is instances times agents, and L is a minibatch's length.
+"""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -17,42 +21,82 @@ class TimeStep(struct.PyTreeNode):
 
     With `num_agents = N`, then `obs`, `reward`, `action_mask` and `active` have a leading axis of
     N. The flags are scalars for the whole episode.
+
+    Attributes:
+        obs: an array, or a dict of arrays.
+        reward: for the step that led here.
+        terminated: the task itself ended, and nothing follows.
+        truncated: a limit cut it short, and what follows still has value.
+        action_mask: which actions are legal after this observation.
+        active: which agents act on this observation.
+        ending: how the episode ended, as a key of `env.exploration_priors`, or 0.
+        info: scalars for the metrics and for extensions.
     """
 
-    obs: PyTree  # an array, or a dict of arrays
+    obs: PyTree
     _: dataclasses.KW_ONLY
     reward: Any = 0.0
-    terminated: Any = False  # the task itself ended: nothing follows
-    truncated: Any = False  # a limit cut it short: what follows still has value
-    action_mask: Any = None  # which actions are legal after this observation
-    active: Any = None  # which agents act on this observation
-    ending: Any = 0  # how the episode ended: a key of `env.exploration_priors`, or 0
-    info: dict[str, Any] = struct.field(default_factory=dict)  # scalars for `metrics.info`
+    terminated: Any = False
+    truncated: Any = False
+    action_mask: Any = None
+    active: Any = None
+    ending: Any = 0
+    info: dict[str, Any] = struct.field(default_factory=dict)
 
 
 class Steps(struct.PyTreeNode):
-    """Sequences of experience. Every field is [T, B, ...] but `carry`, which is [B, ...]."""
+    """Sequences of experience. Every field is [T, B, ...] but `carry`, which is [B, ...].
 
-    carry: PyTree  # the networks' memory before the first step
-    start: Array  # this observation is an episode's first
-    obs: PyTree  # raw
+    Attributes:
+        carry: the memory of the actor and of the critic before the first step.
+        start: whether this observation is an episode's first.
+        obs: the raw observation.
+        action_mask: the legal actions, or None.
+        active: whether this agent acts here.
+        action: as sampled, before any clipping, squashing or scaling.
+        log_prob: of that action, under the policy that took it.
+        dist: the distribution that it was sampled from.
+        reward: for the action.
+        next_obs: the observation after it. Where an episode ends, that is its true last one.
+        terminated: the task ended here.
+        truncated: a limit ended the episode here.
+        ending: the label of that ending.
+        info: the environment's `TimeStep.info` by name, the same for all of an instance's agents.
+        valid: false where the simulator gave something not finite, or exploded.
+        value: the critic's value of `obs`.
+        next_value: its value of `next_obs`, or 0 after a termination.
+    """
+
+    carry: PyTree
+    start: Array
+    obs: PyTree
     action_mask: Array | None
     active: Array
-    action: Array  # as sampled: before any clipping, squashing or scaling
+    action: Array
     log_prob: Array
-    dist: Any  # the distribution that the action was sampled from
+    dist: Any
     reward: Array
-    next_obs: PyTree  # where an episode ends, its true last observation
+    next_obs: PyTree
     terminated: Array
     truncated: Array
     ending: Array
-    valid: Array  # false where the environment gave something not finite
+    info: dict[str, Array]
+    valid: Array
     value: Array
     next_value: Array
 
 
 class Report(struct.PyTreeNode):
-    """What happened in the environments during one rollout."""
+    """What happened in the environments during one rollout.
+
+    Attributes:
+        episode_return_sum: the raw returns of the episodes that ended, added up.
+        episode_length_sum: their lengths, added up.
+        episode_info_sum: their sums of each `info`, added up.
+        episode_count: how many they were.
+        env_errors: the steps at which a simulator failed.
+        info: the mean of each `info` over the steps. `Metrics` adds what the update reports.
+    """
 
     episode_return_sum: Array
     episode_length_sum: Array
@@ -63,32 +107,69 @@ class Report(struct.PyTreeNode):
 
 
 class Rollout(Steps):
-    """What `learner.collect` gathers. Rewards are raw."""
+    """What `learner.collect` gathers: the fields of `Steps`, with raw rewards.
+
+    Attributes:
+        report: the episodes' statistics. Changing `reward` leaves them as they are.
+    """
 
     report: Report
 
 
 class Batch(Steps):
-    """What an update rule learns from, and, as [L, B, ...], each minibatch of it.
+    """What an update learns from, and, as [L, B, ...], each minibatch of it.
 
-    Rewards are scaled. `value` and `target` are in the units of the critic's output.
+    It has the fields of `Steps`, with scaled rewards. `value` and `target` are in the units of the
+    critic's output.
+
+    Attributes:
+        advantage: of the action, and 0 outside `mask`.
+        target: what the critic's output should be.
+        mask: `valid & active`, the samples that the actor learns from. The critic takes all valid.
+        prior: with `explore_coef`, the label of the ending that this step leads up to, or 0.
+        extras: arrays that extensions have added, by name.
     """
 
     advantage: Array
     target: Array
-    mask: Array  # valid and active: the samples that count. The critic learns from all valid ones
-    prior: Array | None  # the label of the ending that this step leads up to, or 0
+    mask: Array
+    prior: Array | None
+    extras: dict[str, PyTree]
 
 
 class Outputs(struct.PyTreeNode):
-    """What the networks give for a batch."""
+    """What the networks give for a batch, as [L, B, ...].
+
+    Attributes:
+        dist: the action distributions.
+        value: the critic's output.
+        extras: what users' own modules return beside their output, by name.
+        on: `on(obs, **other_fields)` gives the same networks' `Outputs` for other observations.
+    """
 
     dist: Any
     value: Array
+    extras: dict[str, PyTree]
+    on: Callable[..., "Outputs"] = struct.field(pytree_node=False)
 
 
 class Metrics(Report):
-    """One update's figures. `make_train` stacks them along a first axis."""
+    """One update's metrics, with those of `Report`. `make_train` stacks them along a first axis.
+
+    The first five and `grad_norm` are means over the minibatches, each taken before its step.
+
+    Attributes:
+        policy_loss: the clipped surrogate's loss.
+        value_loss: half the critic's squared error.
+        entropy: of the policy.
+        approx_kl: ρ - 1 - log ρ, with ρ the probability ratio.
+        clip_fraction: the share of samples with |ρ - 1| > `clip_eps`.
+        explained_variance: of the value targets, by the rollout's values.
+        grad_norm: the gradient's norm before clipping.
+        lr: the learning rate that the update began with.
+        action_std: for a Box, the mean deviation on the unit scale, and otherwise None.
+        diverged: true from the update on at which the run broke.
+    """
 
     policy_loss: Array
     value_loss: Array
@@ -123,14 +204,23 @@ class Metrics(Report):
 
 
 class Evaluation(struct.PyTreeNode):
-    """One entry for each episode."""
+    """What `evaluate` returns, with an entry for each episode.
+
+    Attributes:
+        returns: the raw return, as a mean over the agents.
+        lengths: the environment's steps.
+        cut: whether it was stopped by `max_steps`, or is broken.
+        broken: whether the simulator failed. The return is then the lowest of all the episodes.
+        agent_returns: the return of each agent, along a last axis.
+        info: the sum of each `TimeStep.info` over the episode.
+    """
 
     returns: Array
     lengths: Array
-    cut: Array  # stopped by `max_steps`, or broken
-    broken: Array  # the simulator failed. Its return is then the lowest of all the episodes
-    agent_returns: Array  # with a last axis of agents
-    info: Scalars  # each summed over the episode
+    cut: Array
+    broken: Array
+    agent_returns: Array
+    info: Scalars
 
 
 def fields_of(record: Any, base: type) -> dict[str, Any]:

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from purejaxppo.host.saving import checkpoints
+from purejaxppo.experiments.saving import checkpoints
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "purejaxppo"]
 # An environment of our own spares the seconds that importing a suite takes.
-WALK = "tests.envs:Walk"
+WALK = "tests.toys:Walk"
 SMALL = ["--num-envs", 4, "--num-steps", 8, "--num-minibatches", 2, "--hidden", 16]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from purejaxppo.settings.config import FIELDS
+from purejaxppo.config.config import FIELDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,7 +24,7 @@ def examples(page):
 def settings_page():
     rows = [
         f"| `{name}` | `{field.default!r}` | {'yes' if field.metadata['traced'] else ''} "
-        f"| {field.metadata['doc']} | {field.metadata['rule'].allowed} |\n"
+        f"| {field.metadata['doc']} | {field.metadata['validator'].allowed} |\n"
         for name, field in FIELDS.items()
     ]
     return read(SETTINGS).split(HEADER)[0] + HEADER + "| --- " * 5 + "|\n" + "".join(rows)

@@ -8,7 +8,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 from uv import find_uv_bin
 
-from purejaxppo.settings.presets import presets
+from purejaxppo.config.presets import presets
 from tests.commands import COMMAND, ROOT
 from tests.test_notebooks import INSTALL
 

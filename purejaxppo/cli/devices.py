@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 
-from purejaxppo.settings.rules import SEED, WIDTH
+from purejaxppo.config.validators import SEED, WIDTH
 
 
 def start_devices(runs: int, num_devices: int, hosts: argparse.Namespace | None = None) -> bool:

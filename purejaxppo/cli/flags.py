@@ -5,10 +5,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from purejaxppo.settings.config import FIELDS
-from purejaxppo.settings.files import as_meant
-from purejaxppo.settings.rules import FLAG, PARAMS
-from purejaxppo.settings.spelling import or_none, read_value
+from purejaxppo.config.built_ins import EXTENSIONS, WRAPPERS
+from purejaxppo.config.config import FIELDS
+from purejaxppo.config.files import as_meant
+from purejaxppo.config.spelling import or_none, read_value
+from purejaxppo.config.validators import FLAG, PARAMS
 
 _LISTS = {name for name, field in FIELDS.items() if "Sequence" in str(field.type)}
 
@@ -16,17 +17,19 @@ _LISTS = {name for name, field in FIELDS.items() if "Sequence" in str(field.type
 def add_settings(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("settings", "Each goes on top of the preset or the file.")
     for name, field in FIELDS.items():
-        flag, rule = name.replace("_", "-"), field.metadata["rule"]
-        text = f"{field.metadata['doc']} {rule.allowed[0].upper()}{rule.allowed[1:]}."
+        flag, validator = name.replace("_", "-"), field.metadata["validator"]
+        text = f"{field.metadata['doc']} {validator.allowed[0].upper()}{validator.allowed[1:]}."
         shape: dict[str, Any] = {"metavar": "X"}
-        if rule is FLAG:
+        if validator is FLAG:
             shape = {"nargs": "?", "const": "true", "metavar": "BOOL"}
             text = f"{field.metadata['doc']} --no-{flag} turns it off."
             off: dict[str, Any] = {"action": "store_const", "const": "false"}
             group.add_argument(f"--no-{flag}", dest=name, **off, help=argparse.SUPPRESS)
-        elif rule is PARAMS:
+        elif validator is PARAMS:
             shape = {"nargs": "+", "action": "extend", "metavar": "NAME=X"}
             text = field.metadata["doc"]
+        elif validator in (WRAPPERS, EXTENSIONS):
+            shape = {"nargs": "+", "action": "extend", "metavar": "NAME[.ARGUMENT=X]"}
         elif name in _LISTS:
             shape["nargs"] = "+"
         group.add_argument(f"--{flag}", **shape, help=f"{text} Default: {field.default}.")
@@ -75,11 +78,23 @@ def _with_brackets(text: str) -> str:
     return "".join(pieces)
 
 
+def _with_arguments(words: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """From `History.length=4 Delay`."""
+    found: dict[str, dict[str, Any]] = {}
+    for word in words:
+        name, _, argument = word.partition(".")
+        if or_none(name) is not None:
+            found.setdefault(name.lower(), {}).update(parameters([argument] if argument else []))
+    return found
+
+
 def _setting(name: str, given: Any) -> Any:
     if name == "env":
         return given
-    if FIELDS[name].metadata["rule"] is PARAMS:
+    if FIELDS[name].metadata["validator"] is PARAMS:
         return parameters(given)
+    if FIELDS[name].metadata["validator"] in (WRAPPERS, EXTENSIONS):
+        return _with_arguments(given)
     if name not in _LISTS:
         return read_value(given)
     found = values(",".join(word.strip(",") for word in given))

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 from purejaxppo import __version__
 from purejaxppo.cli import training, using
 from purejaxppo.cli.flags import add_settings
-from purejaxppo.settings.rules import unknown_name
-from purejaxppo.settings.spelling import respelled
+from purejaxppo.config.spelling import respelled
+from purejaxppo.config.validators import unknown_name
 
 _SOURCE = "An environment's name, a config file, or your own environment as package.module:Name."
 _OWN_ENV = "Your own environment, as package.module:Name."

@@ -15,12 +15,17 @@ import purejaxppo
 from purejaxppo.cli.devices import start_devices
 from purejaxppo.cli.flags import assignment, given_settings, values
 from purejaxppo.cli.own_env import is_own, typed_env
-from purejaxppo.host.saving.folder import as_folder, read_run, refuse_if_taken, remove_if_unused
-from purejaxppo.settings.config import Config
-from purejaxppo.settings.files import as_meant, is_config_file, load_config
-from purejaxppo.settings.presets import find_preset
-from purejaxppo.settings.rules import seed_range
-from purejaxppo.settings.spelling import read_value
+from purejaxppo.config.config import Config
+from purejaxppo.config.files import as_meant, is_config_file, load_config
+from purejaxppo.config.presets import find_preset
+from purejaxppo.config.spelling import read_value
+from purejaxppo.config.validators import seed_range
+from purejaxppo.experiments.saving.folder import (
+    as_folder,
+    read_run,
+    refuse_if_taken,
+    remove_if_unused,
+)
 
 
 def train(args: argparse.Namespace) -> int:

@@ -9,10 +9,10 @@ from typing import Any
 import purejaxppo
 from purejaxppo.cli.flags import parameters
 from purejaxppo.cli.own_env import is_own, typed_env
-from purejaxppo.host.saving.folder import as_folder, read_run
-from purejaxppo.settings.config import Config
-from purejaxppo.settings.presets import presets
-from purejaxppo.settings.rules import INSTANCES, SEED
+from purejaxppo.config.config import Config
+from purejaxppo.config.presets import presets
+from purejaxppo.config.validators import INSTANCES, SEED
+from purejaxppo.experiments.saving.folder import as_folder, read_run
 
 
 def evaluate(args: argparse.Namespace) -> None:
@@ -24,7 +24,7 @@ def evaluate(args: argparse.Namespace) -> None:
 
     import jax
 
-    from purejaxppo.host.cache import compilation_cache_on
+    from purejaxppo.experiments.cache import compilation_cache_on
 
     with compilation_cache_on():
         key = jax.random.key(SEED.apply("episode_seed", args.episode_seed))
@@ -67,7 +67,7 @@ def render(args: argparse.Namespace) -> None:
     _, policy, env, playing = _play(args)
     out = args.out or as_folder(args.folder) / "episode.gif"
 
-    from purejaxppo.host.cache import compilation_cache_on
+    from purejaxppo.experiments.cache import compilation_cache_on
 
     with compilation_cache_on():
         episode = purejaxppo.render(policy, out, env=env, seed=args.episode_seed, **playing)
@@ -84,7 +84,7 @@ def export(args: argparse.Namespace) -> None:
 
 def list_environments(args: argparse.Namespace) -> None:
     """Show the environments and presets."""
-    from purejaxppo.parts.envs.registry import CORE, names, prefixes
+    from purejaxppo.envs.registry import CORE, names, prefixes
 
     shown = {suite: names(suite) for suite in args.suites or CORE}
     others = {"presets": list(presets()), "suites, for `purejaxppo list SUITE`": prefixes()}
@@ -97,12 +97,14 @@ def list_environments(args: argparse.Namespace) -> None:
 def _play(args: argparse.Namespace) -> tuple[Config, Any, Any, dict[str, Any]]:
     """The run's config and policy, the environment, and the keywords that say how to play."""
     cfg, manifest = read_run(as_folder(args.folder), args.trust)
-    if args.env is None and "env" in manifest.own_parts:
+    policy = purejaxppo.load_policy(args.folder, seed=args.seed, best=args.best, trust=args.trust)
+    # Built-in wrappers around a suite's environment are remembered.
+    remembered = policy.origin.wrappers and "/" in policy.origin.name
+    if args.env is None and "env" in manifest.own_parts and not remembered:
         raise ValueError(
             f"{args.folder} was trained in its own environment. Code is never loaded from a run, "
             "so give it again: --env package.module:Name."
         )
-    policy = purejaxppo.load_policy(args.folder, seed=args.seed, best=args.best, trust=args.trust)
     if "randomize" in manifest.own_parts:
         print("warning: This plays without the run's `randomize`.", file=sys.stderr)
     if manifest.seeds > 1 and args.seed is None:

@@ -2,16 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import jax
 
+from purejaxppo.algorithms.optimizer import Optimizer
+from purejaxppo.algorithms.ppo import PPO
+from purejaxppo.config.config import Config
 from purejaxppo.kernels import build, library
 from purejaxppo.kernels.library import Library
-from purejaxppo.maths import backend
-from purejaxppo.parts.model import Model
-from purejaxppo.settings.config import Config
+from purejaxppo.kernels.merging import merged
+from purejaxppo.kernels.networks import NativePolicy
+from purejaxppo.kernels.ppo import NativePPO
+from purejaxppo.networks.model import Model
+from purejaxppo.networks.policy import Policy
+from purejaxppo.speed import backend
 
 _LARGE_LAYER = 2**18  # weights. They no longer stay in the cache, as the kernels' products need
 # The settings of which the kernels cover only one value.
@@ -22,31 +28,45 @@ _ONLY = {
     "layer_norm": False,
     "share_torso": False,
     "action_dist": "gaussian",
-    "explore_coef": None,
     "dtype": "float32",
 }
 
 
 class Kernels(NamedTuple):
+    """The learner's three ways into the native kernels. With XLA, each changes nothing."""
+
     library: Library | None  # none for XLA
     reason: str = ""  # for XLA
+    activation: str = ""
+
+    def acting(self, policy: Policy) -> Policy:
+        """The policy for a rollout, which needs no gradient."""
+        return NativePolicy.of(policy, self.library, self.activation) if self.library else policy
+
+    def ppo(self, cfg: Config, optimizer: Optimizer) -> PPO:
+        """The update rule."""
+        return NativePPO(cfg, optimizer, self.library) if self.library else PPO(cfg, optimizer)
+
+    def compiled(self, step: Callable) -> Callable:
+        """The learner's step, with the small operations between the kernels merged."""
+        return merged(step) if self.library else step
 
     def __str__(self) -> str:
         return f"native, with {self.library.name}" if self.library else f"XLA, as {self.reason}"
 
 
-def choose_kernels(cfg: Config, model: Model, own_parts: Collection[str]) -> Kernels:
-    """`own_parts` names those of the user's that take part in the update."""
+def choose_kernels(cfg: Config, model: Model, additions: Collection[str]) -> Kernels:
+    """`additions` names the loss terms and users' parts that take part in the update."""
     if cfg.kernels == "xla":
         return Kernels(None, "kernels='xla' asks")
-    if reason := next(_obstacles(cfg, own_parts), None):
+    if reason := next(_obstacles(cfg, additions), None):
         if cfg.kernels == "native":
             raise ValueError(f"kernels='native' is not allowed: {reason}.")
         return Kernels(None, reason)
     best = library.usable()[-1]
     if cfg.kernels == "auto" and (reason := next(_without_gain(cfg, model, best), None)):
         return Kernels(None, f"it is at least as fast {reason}")
-    return Kernels(best)
+    return Kernels(best, activation=cfg.activation)
 
 
 def _without_gain(cfg: Config, model: Model, best: Library) -> Iterator[str]:
@@ -54,18 +74,19 @@ def _without_gain(cfg: Config, model: Model, best: Library) -> Iterator[str]:
         yield "on a processor without AVX2"
     if not (cfg.hidden or cfg.critic_hidden):
         yield "with no hidden layer"
-    critic_hidden = cfg.hidden if cfg.critic_hidden is None else cfg.critic_hidden
-    for view, hidden in ((model.actor_view, cfg.hidden), (model.critic_view, critic_hidden)):
+    for _, network, view in map(model.body, ("actor", "critic")):
         inputs = sum(field.categories or math.prod(field.shape) for field in view.fields)
-        if any(a * b >= _LARGE_LAYER for a, b in itertools.pairwise((inputs, *hidden))):
+        if any(
+            a * b >= _LARGE_LAYER for a, b in itertools.pairwise((inputs, *network.torso.hidden))
+        ):
             yield f"with a layer of {_LARGE_LAYER:,} weights or more"
 
 
-def _obstacles(cfg: Config, own_parts: Collection[str]) -> Iterator[str]:
+def _obstacles(cfg: Config, additions: Collection[str]) -> Iterator[str]:
     if not backend.is_cpu():
         yield f"the native kernels are for a CPU, and JAX runs on a {jax.default_backend().upper()}"
     lacking = [f"{k}={getattr(cfg, k)!r}" for k, only in _ONLY.items() if getattr(cfg, k) != only]
-    if lacking := lacking + [f"your own {name}" for name in own_parts]:
+    if lacking := [*lacking, *additions]:
         yield f"the native kernels do not cover {', '.join(lacking)}"
     try:
         library.usable()

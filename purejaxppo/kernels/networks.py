@@ -10,8 +10,8 @@ from flax import struct
 
 from purejaxppo.kernels.dispatch import native_or
 from purejaxppo.kernels.library import Library
-from purejaxppo.maths.trees import fold
-from purejaxppo.parts.policy import Policy
+from purejaxppo.networks.policy import Policy
+from purejaxppo.trees import fold
 from purejaxppo.types import Array, PyTree, fields_of
 
 ROLES = ("actor", "critic")

@@ -5,9 +5,7 @@ what distrax lacks: noise drawn ahead of the logits, masks and bounds that never
 categorical that does not reduce over a short axis.
 """
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -15,44 +13,13 @@ import jax.numpy as jnp
 from flax import struct
 from jax.scipy.special import betaln, digamma
 
-from purejaxppo.maths import keys
+from purejaxppo.speed import keys
+from purejaxppo.speed.sums import log_softmax, sum_last
 from purejaxppo.types import Array
 
 # A logit with probability 0. Minus infinity would make entropy and gradients NaN.
 IMPOSSIBLE = -1e9
-_SHORT_AXIS = 8
 _BETA_MARGIN = 1e-6
-
-
-def _reduce_last(combine: Callable[[Array, Array], Array], reduce: Callable, x: Array) -> Array:
-    """Over a short axis, column by column: XLA fuses that, and on a CPU not a reduction."""
-    if x.shape[-1] > _SHORT_AXIS:
-        return reduce(x, axis=-1)
-    return functools.reduce(combine, jnp.unstack(x, axis=-1))
-
-
-@jax.custom_jvp
-def _sum(x: Array) -> Array:
-    return _reduce_last(jnp.add, jnp.sum, x)
-
-
-@jax.custom_jvp
-def _log_softmax(logits: Array) -> Array:
-    shifted = logits - _reduce_last(jnp.maximum, jnp.max, logits)[..., None]
-    return shifted - jnp.log(_sum(jnp.exp(shifted)))[..., None]
-
-
-# The backward pass runs these transposed, where a sum is a broadcast and a stack is a sum of
-# columns. So they are written the other way round from the forward pass.
-_sum.defjvps(lambda tangent, *_: tangent.sum(-1))
-
-
-@_log_softmax.defjvp
-def _log_softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    log_probs, tangent = _log_softmax(*primals), tangents[0]
-    mean, size = (jnp.exp(log_probs) * tangent).sum(-1), tangent.shape[-1]
-    spread = mean[..., None] if size > _SHORT_AXIS else jnp.stack([mean] * size, axis=-1)
-    return log_probs, tangent - spread
 
 
 class Distribution(struct.PyTreeNode):
@@ -84,7 +51,7 @@ class Distribution(struct.PyTreeNode):
         raise NotImplementedError
 
     def kl(self, other: Self) -> Array:
-        return _sum(self.kl_by_dimension(other))
+        return sum_last(self.kl_by_dimension(other))
 
     def to_distrax(self) -> Any:
         raise NotImplementedError
@@ -97,7 +64,7 @@ class Categorical(Distribution):
 
     @classmethod
     def from_logits(cls, logits: Array) -> Self:
-        return cls(_log_softmax(logits))
+        return cls(log_softmax(logits))
 
     def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
         return keys.draw(jax.random.gumbel, key, leading + self.log_probs.shape)
@@ -110,10 +77,10 @@ class Categorical(Distribution):
 
     def log_prob(self, action: Array) -> Array:
         chosen = action[..., None] == jnp.arange(self.log_probs.shape[-1])
-        return _sum(jnp.where(chosen, self.log_probs, 0.0))
+        return sum_last(jnp.where(chosen, self.log_probs, 0.0))
 
     def entropy(self, key: Array | None = None) -> Array:
-        return -_sum(jnp.exp(self.log_probs) * self.log_probs)
+        return -sum_last(jnp.exp(self.log_probs) * self.log_probs)
 
     def kl_by_dimension(self, other: Self) -> Array:
         return self._kl(other)[..., None]
@@ -126,7 +93,7 @@ class Categorical(Distribution):
         prob, rise = jnp.exp(self.log_probs), other.log_probs - self.log_probs
         near = jnp.abs(rise) < 1
         gain = jnp.where(near, prob * jnp.expm1(near * rise), jnp.exp(other.log_probs) - prob)
-        return _sum(gain - prob * rise)
+        return sum_last(gain - prob * rise)
 
     def to_distrax(self) -> Any:
         return _distrax().Categorical(logits=self.log_probs)
@@ -136,10 +103,10 @@ class MultiCategorical(Categorical):
     """D choices. `log_probs` is [..., D, K], where a shorter choice is padded as impossible."""
 
     def log_prob(self, action: Array) -> Array:
-        return _sum(super().log_prob(action))
+        return sum_last(super().log_prob(action))
 
     def entropy(self, key: Array | None = None) -> Array:
-        return _sum(super().entropy())
+        return sum_last(super().entropy())
 
     def kl_by_dimension(self, other: Self) -> Array:
         return self._kl(other)
@@ -170,10 +137,10 @@ class Gaussian(Distribution):
 
     def log_prob(self, action: Array) -> Array:
         z = (action - self.mean) * jnp.exp(-self.log_std)
-        return _sum(-0.5 * jnp.square(z) - self.log_std - 0.5 * math.log(2 * math.pi))
+        return sum_last(-0.5 * jnp.square(z) - self.log_std - 0.5 * math.log(2 * math.pi))
 
     def entropy(self, key: Array | None = None) -> Array:
-        return _sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e))
+        return sum_last(self.log_std + 0.5 * math.log(2 * math.pi * math.e))
 
     def kl_by_dimension(self, other: Self) -> Array:
         log_ratio = self.log_std - other.log_std
@@ -201,7 +168,7 @@ class SquashedGaussian(Gaussian):
 
 def _log_tanh_slope(x: Array) -> Array:
     """Σ log(1 - tanh²x), in a form that is finite where tanh rounds to 1."""
-    return _sum(2 * (math.log(2) - x - jax.nn.softplus(-2 * x)))
+    return sum_last(2 * (math.log(2) - x - jax.nn.softplus(-2 * x)))
 
 
 class Beta(Distribution):
@@ -231,10 +198,10 @@ class Beta(Distribution):
 
     def log_prob(self, action: Array) -> Array:
         action = jnp.clip(action, _BETA_MARGIN, 1 - _BETA_MARGIN)
-        return _sum(self._log_density(jnp.log(action), jnp.log1p(-action)))
+        return sum_last(self._log_density(jnp.log(action), jnp.log1p(-action)))
 
     def entropy(self, key: Array | None = None) -> Array:
-        return -_sum(self._log_density(*self._expected_logs()))
+        return -sum_last(self._log_density(*self._expected_logs()))
 
     def kl_by_dimension(self, other: Self) -> Array:
         logs = self._expected_logs()

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from purejaxppo.maths import devices
+from purejaxppo import devices
 from purejaxppo.types import Array
 
 # Tasks do pay a million times more at their goal than on the way, and those steps must count.

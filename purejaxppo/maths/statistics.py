@@ -1,24 +1,19 @@
 """Means over the samples that count, and running moments."""
 
-import functools
-import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 
-from purejaxppo.maths import backend, devices
+from purejaxppo import devices
 from purejaxppo.maths.outliers import typical_size
-from purejaxppo.maths.trees import all_finite, select
-from purejaxppo.types import Array, PyTree
+from purejaxppo.speed.sums import local_sums
+from purejaxppo.trees import all_finite, select
+from purejaxppo.types import Array, PyTree, Scalars
 
 # A batch always gets at least this share. Far below it, float32 rounds its effect away.
 _SMALLEST_SHARE = 1e-5
-# Adding more numbers than this one after another loses precision, so they are summed in blocks.
-_LONGEST_PLAIN_SUM = 2**13
-_BLOCKS = 256
 _REACH = 100  # how many times the usual size a sample may count as in the running moments
 _CONSTANT = 1e-13  # the relative variance that float32's rounding alone can give
 
@@ -28,37 +23,8 @@ def sums(arrays: PyTree) -> PyTree:
     return devices.total(local_sums(arrays))
 
 
-@jax.custom_jvp
-def local_sums(arrays: PyTree) -> PyTree:
-    """The same over one device's part, in a single pass.
-
-    On a CPU `jnp.sum` is three kernels for each array, and this is one for them all. A GPU
-    fuses them by itself, and has too little shared memory for so wide a reduction.
-    """
-    leaves, tree = jax.tree.flatten(arrays)
-    if not leaves:
-        return arrays
-    size = leaves[0].size
-    rows = math.gcd(size, _BLOCKS) if size > _LONGEST_PLAIN_SUM else 1
-    if size // rows > _LONGEST_PLAIN_SUM or not backend.is_cpu():
-        return jax.tree.map(jnp.sum, arrays)
-
-    def total(terms: Sequence[Array], axes: Sequence[int]) -> Sequence[Array]:
-        zeros, add = [np.float32(0)] * len(terms), functools.partial(jax.tree.map, jax.lax.add)
-        return jax.lax.reduce(list(terms), zeros, add, axes)
-
-    terms: Sequence[Array] = leaves * 2 if len(leaves) == 1 else leaves  # XLA splits a lone sum
-    if rows > 1:
-        terms = total([x.reshape(rows, -1) for x in terms], [1])
-    return jax.tree.unflatten(tree, total(terms, range(terms[0].ndim))[: len(leaves)])
-
-
-local_sums.defjvp(
-    lambda primals, tangents: (local_sums(*primals), jax.tree.map(jnp.sum, *tangents))
-)
-
-
 def count(mask: Array) -> Array:
+    """Σ m, as a float."""
     return sums(mask.astype(jnp.float32))
 
 
@@ -89,6 +55,28 @@ def explained_variance(value: Array, target: Array, mask: Array) -> Array:
     return jnp.where(total > 0, 1 - unexplained / jnp.where(total > 0, total, 1.0), 0.0)
 
 
+class Totals(NamedTuple):
+    """Metrics on their way to a mean over minibatches, in which each sample has equal weight."""
+
+    samples: Array
+    sums: Scalars
+
+    @classmethod
+    def of(cls, means: Scalars, mask: Array) -> "Totals":
+        """From one minibatch's means over `mask`."""
+        samples = count(mask)
+        return cls(samples, {name: samples * x for name, x in means.items()})
+
+    def summed(self) -> "Totals":
+        """Over the axes that a scan has added. Each is already that of all devices."""
+        return local_sums(self)
+
+    def means(self) -> Scalars:
+        """Over all the samples."""
+        samples, sums = self.summed()
+        return {name: total / jnp.maximum(samples, 1) for name, total in sums.items()}
+
+
 class Moments(struct.PyTreeNode):
     """A running mean and variance."""
 
@@ -98,6 +86,7 @@ class Moments(struct.PyTreeNode):
 
     @classmethod
     def create(cls, shape: tuple[int, ...] = ()) -> "Moments":
+        """Mean 0 and variance 1, with no weight."""
         return cls(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), jnp.float32(0))
 
     def update(self, x: Array, mask: Array, decay: float = 1.0) -> "Moments":

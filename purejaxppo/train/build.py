@@ -1,27 +1,35 @@
 """`make_learner`: from settings and users' own parts to a `Learner`."""
 
-import functools
+import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 import jax
 
+from purejaxppo import extensions as built_in_extensions
+from purejaxppo.algorithms.loss_terms import LossTerm, LossTerms
+from purejaxppo.algorithms.optimizer import MakeOptimizer, Optimizer
+from purejaxppo.algorithms.ppo import PPO
+from purejaxppo.algorithms.priors import Priors
+from purejaxppo.algorithms.trpo import TRPO
+from purejaxppo.algorithms.update_rule import UpdateRule
+from purejaxppo.config.built_ins import built
+from purejaxppo.config.config import Config
+from purejaxppo.config.frozen import FrozenDict
+from purejaxppo.config.mappings import as_config
+from purejaxppo.config.validators import unknown_name
+from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.registry import as_env, full_name, name_of
+from purejaxppo.envs.task import NEEDS_A_CONCRETE_VALUE, Randomize, Task
+from purejaxppo.envs.wrapper import layers
+from purejaxppo.envs.wrappers import peeled
 from purejaxppo.kernels.choice import Kernels, choose_kernels
-from purejaxppo.kernels.descent import NativeDescent
-from purejaxppo.parts.envs.adapter import Adapter
-from purejaxppo.parts.envs.registry import as_env, full_name, name_of
-from purejaxppo.parts.envs.task import Randomize, Task
-from purejaxppo.parts.model import Agent, Model
-from purejaxppo.parts.observations import View
-from purejaxppo.settings.config import Config
-from purejaxppo.settings.mappings import as_config
-from purejaxppo.settings.rules import unknown_name
-from purejaxppo.steps.objective import ExtraLoss
-from purejaxppo.steps.optimizer import MakeOptimizer
-from purejaxppo.steps.ppo import ppo
-from purejaxppo.steps.rule import UpdateRule
-from purejaxppo.steps.trpo import trpo
+from purejaxppo.networks.model import Agent, Model
+from purejaxppo.networks.observations import View
+from purejaxppo.networks.policy import EnvSpec
 from purejaxppo.train.combinations import refuse_meaningless, unused_settings
+from purejaxppo.train.hooks import Hooks
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.sharding import ShardedLearner, check_devices
 
@@ -33,8 +41,9 @@ class Parts(TypedDict, total=False):
     randomize: Randomize | None
     agent: Agent | None
     optimizer: MakeOptimizer | None
-    extra_loss: ExtraLoss | None
+    extra_loss: LossTerm | None
     update_rule: tuple[Callable, Callable] | None
+    extensions: Mapping[str, Any] | None
 
 
 def given_parts(parts: Parts) -> list[str]:
@@ -52,8 +61,9 @@ def make_learner(
     randomize: Randomize | None = None,
     agent: Agent | None = None,
     optimizer: MakeOptimizer | None = None,
-    extra_loss: ExtraLoss | None = None,
+    extra_loss: LossTerm | None = None,
     update_rule: tuple[Callable, Callable] | None = None,
+    extensions: Mapping[str, Any] | None = None,
 ) -> Learner:
     """Training one update at a time, for users who write their own loop.
 
@@ -65,6 +75,7 @@ def make_learner(
         optimizer: `learning_rate -> optax transformation`, applied after `max_grad_norm`.
         extra_loss: `(params, minibatch, outputs, key) -> (loss, metrics)`, added to the loss.
         update_rule: an `(init, update)` pair, in place of PPO or TRPO.
+        extensions: objects that add to PPO, by name. They run in this order.
     """
     cfg, agent = as_config(cfg), agent or Agent()
     if env is None and cfg.env is None:
@@ -83,34 +94,97 @@ def make_learner(
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be an Agent(actor=..., critic=...), not {type(agent)}.")
 
-    made = as_env(cfg.env if env is None else env, cfg.env_params)
-    usual_repeat = made.action_repeat if isinstance(made, Adapter) else 1
-    task = Task(
-        made,
-        max_episode_steps=cfg.max_episode_steps,
-        action_repeat=usual_repeat if cfg.action_repeat == 1 else cfg.action_repeat,
-        randomize=randomize,
-    )
+    task = _task(cfg, cfg.env if env is None else env, randomize)
     obs_space = getattr(task.env, "observation_space", None)
     view = View.of(task.obs_spec, obs_space, convolved=cfg.torso == "cnn")
     if cfg.actor_obs is None and task.privileged:
         cfg = cfg.replace(actor_obs=[name for name in view.names if name not in task.privileged])
     model = Model.build(cfg, agent, view, task.actions)
     refuse_meaningless(cfg, task, model, agent, optimizer is not None, update_rule is not None)
-    own = {"optimizer": optimizer, "extra_loss": extra_loss, "update_rule": update_rule}
-    own_parts = ["agent"] * (agent != Agent()) + [k for k, x in own.items() if x is not None]
-    kernels = choose_kernels(cfg, model, own_parts)
-    rule = _built_in(cfg, optimizer, kernels) if update_rule is None else UpdateRule(*update_rule)
-    unused = unused_settings(cfg, model, optimizer is not None)
-    kind = ShardedLearner if cfg.num_devices > 1 else Learner
-    name = full_name(cfg.env) if cfg.env and env is None else name_of(task.env)
-    learner = kind(cfg, name, task, model, rule, extra_loss, unused, kernels)
+
+    hooks = Hooks.of(all_extensions(cfg, extensions))
+    priors = None
+    if cfg.explore_coef is not None:
+        priors = Priors(task.env.exploration_priors, model.actions)
+    terms = LossTerms(priors, extra_loss)
+    own = {"agent": agent != Agent(), "optimizer": optimizer, "update_rule": update_rule}
+    additions = [f"your own {name}" for name, given in own.items() if given]
+    additions += [*terms.on(), *(f"the loss of {name}" for name in hooks.having("loss"))]
+    kernels = choose_kernels(cfg, model, additions)
+    if update_rule is None:
+        built_in = _built_in(cfg, optimizer, kernels, bool(hooks.having("loss")))
+        update_rule = built_in.init, built_in.update
+
+    learner = (ShardedLearner if cfg.num_devices > 1 else Learner)(
+        cfg=cfg,
+        task=task,
+        model=model,
+        rule=UpdateRule(*update_rule),
+        loss_terms=terms,
+        hooks=hooks,
+        kernels=kernels,
+        origin=_env_spec(cfg, task, by_name=env is None),
+        unused=unused_settings(cfg, model, optimizer is not None),
+    )
+    if hooks.extensions:
+        return _with_traceable_settings(learner)
     if randomize or agent != Agent():  # so that a mistake in them shows now
         jax.eval_shape(learner.init, jax.random.key(0))
     return learner
 
 
-def _built_in(cfg: Config, optimizer: MakeOptimizer | None, kernels: Kernels) -> UpdateRule:
-    if kernels.library:
-        return ppo(cfg, optimizer, functools.partial(NativeDescent, library=kernels.library))
-    return {"ppo": ppo, "trpo": trpo}[cfg.algorithm](cfg, optimizer)
+def all_extensions(cfg: Config, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Those that the config names, each under its name in lower case, and then those given."""
+    if not isinstance(given, Mapping | None):
+        raise ValueError(f"extensions must be a dict by name, not {type(given).__name__}.")
+    named = [(next(iter(x)).lower(), built(vars(built_in_extensions), x)) for x in cfg.extensions]
+    pairs = [*named, *(given or {}).items()]
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError(f"Two extensions have the same name: {[name for name, _ in pairs]}.")
+    return dict(pairs)
+
+
+def _task(cfg: Config, env: Any, randomize: Randomize | None) -> Task:
+    env = as_env(env, cfg.env_params, cfg.wrappers)
+    usual = inner.action_repeat if isinstance(inner := layers(env)[-1], Adapter) else 1
+    repeat = usual if cfg.action_repeat == 1 else cfg.action_repeat
+    return Task(
+        env, max_episode_steps=cfg.max_episode_steps, action_repeat=repeat, randomize=randomize
+    )
+
+
+def _env_spec(cfg: Config, task: Task, by_name: bool) -> EnvSpec:
+    name = full_name(cfg.env) if cfg.env and by_name else name_of(task.env)
+    given = FrozenDict({**(task.env.arguments if task.is_suite else {}), **cfg.env_params})
+    timing = cfg.max_episode_steps, task.action_repeat
+    return EnvSpec(name, given, *timing, task.masked, peeled(task.env)[1])
+
+
+def _built_in(cfg: Config, custom: MakeOptimizer | None, kernels: Kernels, more: bool) -> PPO:
+    """With `more`, extensions have a loss. Their gradient must not crowd the agent's in a clip."""
+    groups: dict[str, tuple[str, ...]] = {"lr": ("actor", "critic")}
+    if cfg.algorithm == "trpo":
+        groups = {"critic_lr": ("critic",)}
+    elif cfg.critic_lr is not None:
+        groups = {"lr": ("actor",), "critic_lr": ("critic",)}
+    optimizer = Optimizer(groups | ({"extensions": ("extensions",)} if more else {}), custom)
+    return TRPO(cfg, optimizer) if cfg.algorithm == "trpo" else kernels.ppo(cfg, optimizer)
+
+
+def _with_traceable_settings(learner: Learner) -> Learner:
+    """Traces an update, so that a mistake shows now. A field that sets a shape stays plain."""
+
+    def tracing(names: Sequence[str]) -> Learner:
+        tried = dataclasses.replace(learner, hooks=learner.hooks.only(names))
+        jax.eval_shape(lambda: tried.step(tried.init(jax.random.key(0))))
+        return tried
+
+    def traces(name: str) -> bool:
+        with contextlib.suppress(*NEEDS_A_CONCRETE_VALUE):
+            return bool(tracing([name]))
+        return False
+
+    with contextlib.suppress(*NEEDS_A_CONCRETE_VALUE):
+        return tracing(list(learner.hooks.settings))
+    tracing([])  # an error here is the extension's own, and the user should see it
+    return tracing(list(filter(traces, learner.hooks.settings)))

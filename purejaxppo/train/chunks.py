@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from purejaxppo.maths.bundle import Bundle
+from purejaxppo.speed.bundle import Bundle
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
 from purejaxppo.types import Array

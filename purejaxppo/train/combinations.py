@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from purejaxppo.parts.actions import Controls
-from purejaxppo.parts.envs.task import Task
-from purejaxppo.parts.model import Agent, Model
-from purejaxppo.parts.observations import is_image
-from purejaxppo.settings.config import Config
-from purejaxppo.settings.rules import unknown_name
+from purejaxppo.config.config import Config
+from purejaxppo.config.validators import unknown_name
+from purejaxppo.envs.actions import BoxActions
+from purejaxppo.envs.task import Task
+from purejaxppo.networks.model import Agent, Model
+from purejaxppo.networks.observations import is_image
 
 _KL_CONTROLS = ("target_kl", "adaptive_kl")
 
@@ -31,7 +31,7 @@ def refuse_meaningless(
             "advantage='vtrace' gives the same as GAE unless recompute_advantages is on.",
             stacklevel=1,
         )
-    if agent.actor and isinstance(model.actions, Controls) and not model.actions.bounded:
+    if agent.actor and isinstance(model.actions, BoxActions) and not model.actions.bounded:
         space = task.env.action_space
         if np.any(space.low > 0) or np.any(space.high < 0):
             warnings.warn(
@@ -82,7 +82,7 @@ def _networks(cfg: Config, task: Task, model: Model, agent: Agent) -> Iterator[s
 
 
 def _actions(cfg: Config, model: Model) -> Iterator[str]:
-    if not isinstance(model.actions, Controls):
+    if not isinstance(model.actions, BoxActions):
         if cfg.action_dist != "gaussian":
             yield f"action_dist={cfg.action_dist!r} needs a Box, but the actions are discrete."
     elif cfg.action_dist != "gaussian" and not model.actions.bounded:

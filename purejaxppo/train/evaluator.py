@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from purejaxppo.maths.keys import as_key, derive
-from purejaxppo.parts.envs.registry import as_env
-from purejaxppo.parts.envs.task import Task
-from purejaxppo.parts.policy import Policy
-from purejaxppo.steps.evaluation import check_fit, no_evaluation, play
+from purejaxppo.envs.registry import as_env
+from purejaxppo.envs.task import Task
+from purejaxppo.networks.policy import Policy
+from purejaxppo.speed.keys import as_key, derive
+from purejaxppo.train.evaluation import check_fit, no_evaluation, play
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
 from purejaxppo.types import Array, Evaluation
@@ -15,6 +15,8 @@ _EVALUATION_STREAM = 2  # of the state's key, whose streams 0 and 1 are training
 
 
 class Evaluator:
+    """Called with a state, it plays `eval_episodes` episodes on keys of its own."""
+
     def __init__(self, learner: Learner, env: Any, deterministic: bool = True) -> None:
         """`env` is what the learner was given as `env=`."""
         self._learner, self._task, self._deterministic = learner, learner.task, deterministic
@@ -27,7 +29,7 @@ class Evaluator:
 
         if fixed:
             self._task = Task(
-                as_env(cfg.env if env is None else env, {**cfg.env_params, **fixed}),
+                as_env(cfg.env if env is None else env, {**cfg.env_params, **fixed}, cfg.wrappers),
                 max_episode_steps=cfg.max_episode_steps,
                 action_repeat=learner.task.action_repeat,
                 randomize=draw_the_rest if randomize else None,

@@ -1,119 +1,140 @@
 """`Learner`: one update at a time. `step` is the one training loop's whole body."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from purejaxppo.algorithms.advantages import make_batch
+from purejaxppo.algorithms.loss import Objective
+from purejaxppo.algorithms.loss_terms import LossTerms
+from purejaxppo.algorithms.minibatches import Minibatches
+from purejaxppo.algorithms.optimizer import annealed_share
+from purejaxppo.algorithms.scaling import (
+    in_critic_units,
+    scale_rewards,
+    updated_value_moments,
+    with_standard_advantages,
+)
+from purejaxppo.algorithms.update_rule import Context, UpdateRule
+from purejaxppo.config.config import Config
+from purejaxppo.envs.task import Task
+from purejaxppo.envs.vector import VectorEnv
 from purejaxppo.kernels.choice import Kernels
-from purejaxppo.kernels.merging import merged
-from purejaxppo.kernels.networks import NativePolicy
-from purejaxppo.maths.keys import as_key, streams
-from purejaxppo.maths.statistics import Moments
-from purejaxppo.maths.trees import select
-from purejaxppo.parts.envs.task import Task
-from purejaxppo.parts.model import Model
-from purejaxppo.parts.observations import updated_moments
-from purejaxppo.parts.policy import Origin, Policy
-from purejaxppo.parts.priors import Priors
-from purejaxppo.settings.config import CONTINUOUS, Config
-from purejaxppo.settings.params import Params
-from purejaxppo.steps.instances import VectorEnv
-from purejaxppo.steps.minibatches import Minibatches
-from purejaxppo.steps.objective import ExtraLoss, Objective
-from purejaxppo.steps.pace import anneal
-from purejaxppo.steps.rollout import collect, initial_carry, with_values
-from purejaxppo.steps.rule import Context, UpdateRule
-from purejaxppo.steps.targets import VALUE_DECAY, in_critic_units, make_batch, scale_rewards
+from purejaxppo.networks.model import Model
+from purejaxppo.networks.observations import updated_moments
+from purejaxppo.networks.policy import EnvSpec, Policy
+from purejaxppo.speed.keys import as_key, streams
+from purejaxppo.train.hooks import Hooks
 from purejaxppo.train.reporting import as_metrics, completed, has_diverged
-from purejaxppo.train.state import State, checked_overrides
-from purejaxppo.train.warm_start import started_from
-from purejaxppo.types import Array, Batch, Metrics, PyTree, Rollout, Scalars
+from purejaxppo.train.rollout import collect, with_values
+from purejaxppo.train.setup import first_state, with_overrides
+from purejaxppo.train.state import LEARNED, State
+from purejaxppo.trees import select
+from purejaxppo.types import Array, Batch, Metrics, PyTree, Rollout
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Learner:
-    """Structure is fixed here. Numbers arrive with the state, and every method is pure."""
+    """What `make_learner` builds. Its structure is fixed, and every method is a pure function.
 
-    def __init__(
-        self,
-        cfg: Config,
-        env_name: str,
-        task: Task,
-        model: Model,
-        rule: UpdateRule,
-        extra_loss: ExtraLoss | None,
-        unused: Mapping[str, str],
-        kernels: Kernels,
-    ) -> None:
-        self.cfg, self.task, self.model, self.rule = cfg, task, model, rule
-        self._extra_loss, self._unused, self.kernels = extra_loss, unused, kernels
-        self._envs = VectorEnv(task, cfg.num_envs // cfg.num_devices, cfg.stagger_starts)
-        self._minibatches = Minibatches(cfg.num_minibatches, sequences=model.recurrent)
-        self._priors = None
-        if cfg.explore_coef is not None:
-            self._priors = Priors(task.env.exploration_priors, model.actions)
-        built_with = {**(task.env.arguments if task.is_suite else {}), **cfg.env_params}
-        timing = cfg.max_episode_steps, task.action_repeat
-        self.origin = Origin(env_name, Params(built_with), *timing, task.masked)
-        if kernels.library:
-            self.step = merged(self.step)  # type: ignore[method-assign]
+    Attributes:
+        cfg: the config.
+        task: one instance of the environment, with its limit, repeats and checks.
+        model: the structure of the actor and the critic.
+        rule: what improves the parameters on a batch: PPO, TRPO or a user's own.
+        loss_terms: what is added to PPO's loss.
+        hooks: the extensions. Without any, each of its methods returns what it was given.
+        kernels: the native kernels, if they are in use.
+        origin: how to build the environment again.
+        unused: the settings that would do nothing here, each with what it needs.
+    """
+
+    cfg: Config
+    task: Task
+    model: Model
+    rule: UpdateRule
+    loss_terms: LossTerms
+    hooks: Hooks
+    kernels: Kernels
+    origin: EnvSpec
+    unused: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        cfg = self.cfg
+        self.envs = VectorEnv(self.task, cfg.num_envs // cfg.num_devices, cfg.stagger_starts)
+        self.step = self.kernels.compiled(self.step)  # type: ignore[method-assign]
 
     def step(self, state: State) -> tuple[State, Metrics]:
+        """One update: gather a rollout, and learn from it."""
         return self.update(*self.collect(state))
 
     def collect(self, state: State) -> tuple[State, Rollout]:
+        """`num_steps` steps of every instance, by the present policy."""
         state, key = _next_key(state)
-        policy = self._for_rollout(self._acting(state))
+        policy = self.kernels.acting(self._in_training(state))
         instances, carry, rollout = collect(
-            key, policy, self._envs, state.instances, state.carry, self.cfg.num_steps
+            key, policy, self.envs, state.instances, state.carry, self.cfg.num_steps
         )
         return state.replace(instances=instances, carry=carry), rollout
 
     def update(self, state: State, rollout: Rollout) -> tuple[State, Metrics]:
-        cfg, settings, policy = self.cfg, state.settings, self._acting(state)
-        state, key = _next_key(state)
+        """Learn from a rollout of the present policy, and report."""
+        chex.assert_equal_shape([rollout.reward, rollout.value, rollout.log_prob, rollout.valid])
+        cfg, settings, policy = self.cfg, state.settings, self._in_training(state)
+        before, key = _next_key(state)
 
-        # Estimate advantages.
-        steps, reward_moments, running_returns = scale_rewards(
-            rollout, settings, state.reward_moments, state.running_returns
+        # 1. Estimate advantages and value targets.
+        state, steps, rollout_metrics = self.hooks.on_rollout(before, policy, rollout)
+        steps, reward_moments, returns = scale_rewards(
+            steps, settings, state.reward_moments, state.running_returns
         )
         estimates = make_batch(cfg, settings, policy, steps)
-        value_moments = state.value_moments
-        if value_moments is not None:
-            value_moments = value_moments.update(estimates.target, estimates.valid, VALUE_DECAY)
+        value_moments = updated_value_moments(state.value_moments, estimates)
         batch = in_critic_units(estimates, state.value_moments, value_moments)
+        hooked, batch, batch_metrics = self.hooks.on_batch(state, policy, batch)
+        batch = with_standard_advantages(cfg, "batch", batch)
 
-        def reestimate(params: PyTree) -> Batch:
+        def reestimate(params: PyTree) -> Batch:  # only for `recompute_advantages`
             now = policy.replace(params=params, value_moments=value_moments)
-            anew = make_batch(cfg, settings, now, with_values(self._for_rollout(now), steps)[0])
-            return in_critic_units(anew, value_moments, value_moments)
+            anew = make_batch(cfg, settings, now, with_values(self.kernels.acting(now), steps)[0])
+            anew = in_critic_units(anew, value_moments, value_moments)
+            anew = self.hooks.on_batch(state.replace(params=params), now, anew)[1]
+            return with_standard_advantages(cfg, "batch", anew)
 
-        # Update. The observation moments move only afterwards, so that the first ratio is 1.
-        objective = Objective(cfg, settings, policy, self._priors, self._extra_loss)
-        annealed = anneal(cfg, state.update)
-        context = Context(key, settings, annealed, self._minibatches, reestimate, objective)
-        params, rule_state, figures = self.rule.update(
-            state.params, state.rule_state, batch, context
+        # 2. Improve the parameters. By default this is `PPO.update`, in `algorithms/ppo.py`.
+        terms = self.loss_terms.bound(settings) + self.hooks.loss_terms(hooked, policy)
+        context = Context(
+            key=key,
+            settings=settings,
+            anneal=annealed_share(cfg, state.update),
+            minibatches=Minibatches(cfg.num_minibatches, sequences=self.model.recurrent),
+            reestimate=reestimate,
+            objective=Objective(cfg, settings, policy, terms),
         )
-        figures = completed(figures, params, batch, context)
-        learned = {
-            "params": params,
-            "rule_state": rule_state,
-            "obs_moments": updated_moments(state.obs_moments, rollout.obs, batch.mask),
-            "value_moments": value_moments,
-            "reward_moments": reward_moments,
-        }
+        params, rule_state, found = self.rule.update(state.params, state.rule_state, batch, context)
+        found = completed(found, params, batch, context) | rollout_metrics | batch_metrics
 
-        # Report. A run that has diverged keeps the last that it learned while finite.
-        diverged = state.diverged | has_diverged(params, figures, rollout)
-        before = {name: getattr(state, name) for name in learned}
-        kept = select(diverged, before, learned)
-        state = state.replace(
-            **kept, update=state.update + 1, running_returns=running_returns, diverged=diverged
+        # 3. Keep what was learned. The observations' moments move only now, so the first ρ was 1.
+        diverged = state.diverged | has_diverged(params, found, rollout)
+        state = hooked.replace(
+            params=params,
+            rule_state=rule_state,
+            obs_moments=updated_moments(state.obs_moments, steps.obs, batch.mask),
+            value_moments=value_moments,
+            reward_moments=reward_moments,
+            running_returns=returns,
+            update=state.update + 1,
+            diverged=diverged,
         )
-        return state, as_metrics(rollout.report, estimates, figures, diverged)
+        metrics = as_metrics(rollout.report, estimates, found, diverged)
+        state = self.hooks.on_update(state, metrics, self.set)
+        # A run that has diverged keeps the last that it learned while it was finite.
+        old, new = ({name: getattr(x, name) for name in LEARNED} for x in (before, state))
+        return state.replace(**select(diverged, old, new)), metrics
 
     def init(
         self,
@@ -124,52 +145,18 @@ class Learner:
         **overrides: Any,
     ) -> State:
         """A fresh state. Any continuous setting or environment parameter may be a traced value."""
-        cfg, rows = self.cfg, self.cfg.num_envs * self.task.num_agents
-        settings = {
-            name: jnp.float32(getattr(cfg, name))
-            for name in CONTINUOUS
-            if getattr(cfg, name) is not None
-        } | checked_overrides(cfg, self._unused, overrides)
-        env_params = self.task.params | self._checked_env_params(env_params)
-        if init_policy is not None and "init_std" in overrides:
-            raise ValueError("init_std only shapes the first parameters, which init_policy gives.")
-
-        key, model_key = streams(as_key(key), 2)
-        state = State(
-            key=jax.random.key_data(key),
-            update=jnp.int32(0),
-            settings=settings,
-            env_params=env_params,
-            instances=self._envs.init(env_params, cfg.num_devices),
-            carry={},
-            running_returns=jnp.zeros(rows, jnp.float32) if cfg.normalize_reward else None,
-            params=self.model.init(model_key, settings, self.task.bounds(env_params)),
-            rule_state=None,
-            obs_moments=self.model.initial_moments() if cfg.normalize_obs else {},
-            value_moments=Moments.create() if cfg.normalize_value else None,
-            reward_moments=Moments.create() if cfg.normalize_reward else None,
-            diverged=jnp.array(False),
-        )
-        if init_policy is not None:
-            state = started_from(init_policy, self.model, cfg, state)
-        return state.replace(
-            carry=initial_carry(self.policy(state), rows), rule_state=self.rule.init(state.params)
-        )
+        return first_state(self, key, init_policy, env_params, overrides)
 
     def set(
         self, state: State, *, env_params: Mapping[str, Any] | None = None, **overrides: Any
     ) -> State:
         """The state with other continuous settings or environment parameters."""
-        if "init_std" in overrides:
-            raise ValueError("init_std only shapes the first parameters: give it to init.")
-        return state.replace(
-            settings=state.settings | checked_overrides(self.cfg, self._unused, overrides),
-            env_params=state.env_params | self._checked_env_params(env_params),
-        )
+        return with_overrides(self, state, env_params, overrides)
 
     def policy(self, state: State) -> Policy:
+        """The networks and statistics of `state`, ready to act, to be scored or to be saved."""
         return Policy(
-            params=state.params,
+            params={role: state.params[role] for role in ("actor", "critic")},
             obs_moments=state.obs_moments,
             value_moments=state.value_moments,
             reward_moments=state.reward_moments,
@@ -181,24 +168,13 @@ class Learner:
             origin=self.origin,
         )
 
-    def _acting(self, state: State) -> Policy:
-        return self.policy(state).replace(dtype=self.cfg.dtype)
-
-    def _for_rollout(self, policy: Policy) -> Policy:
-        library = self.kernels.library
-        return NativePolicy.of(policy, library, self.cfg.activation) if library else policy
-
-    def _checked_env_params(self, values: Mapping[str, Any] | None) -> Scalars:
-        checked = self.task.checked_parameters(values or {})
-        if checked and self.task.randomize:
-            drawn = jax.eval_shape(self.task.reset, jax.random.key(0), self.task.params).drawn
-            if both := sorted(set(checked) & set(drawn)):
-                raise ValueError(f"env_params would do nothing for {both}, which randomize draws.")
-        return checked
-
     def timesteps(self, state: State) -> Any:
         """The steps so far, exact at any size. It runs on the host, not under jit."""
         return np.asarray(state.update, np.int64) * self.cfg.steps_per_update
+
+    def _in_training(self, state: State) -> Policy:
+        """The policy, in the precision that `dtype` asks for."""
+        return self.policy(state).replace(dtype=self.cfg.dtype)
 
 
 def _next_key(state: State) -> tuple[State, Array]:

@@ -7,20 +7,23 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purejaxppo.maths.bundle import bundled_scan
-from purejaxppo.parts.envs.task import Randomize
-from purejaxppo.parts.model import Agent
-from purejaxppo.parts.policy import Policy
-from purejaxppo.settings.config import Config
-from purejaxppo.steps.objective import ExtraLoss
-from purejaxppo.steps.optimizer import MakeOptimizer
+from purejaxppo.algorithms.loss_terms import LossTerm
+from purejaxppo.algorithms.optimizer import MakeOptimizer
+from purejaxppo.config.config import Config
+from purejaxppo.envs.task import Randomize
+from purejaxppo.networks.model import Agent
+from purejaxppo.networks.policy import Policy
+from purejaxppo.speed.batching import apart_for_each_key
+from purejaxppo.speed.bundle import scan
 from purejaxppo.train.build import make_learner
 from purejaxppo.train.evaluator import Evaluator
-from purejaxppo.train.state import State, apart_for_each_key
+from purejaxppo.train.state import State
 from purejaxppo.types import Array, Evaluation, Metrics, PyTree
 
 
 class Output(struct.PyTreeNode):
+    """What `train` returns."""
+
     policy: Policy
     state: State
     metrics: Metrics  # each [num_updates]
@@ -38,8 +41,9 @@ def make_train(
     randomize: Randomize | None = None,
     agent: Agent | None = None,
     optimizer: MakeOptimizer | None = None,
-    extra_loss: ExtraLoss | None = None,
+    extra_loss: LossTerm | None = None,
     update_rule: tuple[Callable, Callable] | None = None,
+    extensions: Mapping[str, Any] | None = None,
 ) -> Callable[..., Output]:
     """The pure function `train(key, **overrides)`, ready for `jax.jit` and `jax.vmap`.
 
@@ -54,11 +58,14 @@ def make_train(
         optimizer=optimizer,
         extra_loss=extra_loss,
         update_rule=update_rule,
+        extensions=extensions,
     )
     evaluate = Evaluator(learner, env) if learner.cfg.eval_every else None
 
     def train(key: Array, **overrides: Any) -> Output:
-        state = apart_for_each_key(learner.init(key, **overrides))
+        first = learner.init(key, **overrides)
+        shared = {name: getattr(first, name) for name in ("update", "settings", "env_params")}
+        state = apart_for_each_key(first.key, first).replace(**shared)
         state, metrics, evals = scan_updates(
             learner.cfg,
             lambda state, _: learner.step(state),
@@ -97,5 +104,5 @@ def scan_updates(
 
     # Otherwise XLA would fold the settings into the loop, and round unlike a run in chunks.
     state = jax.lax.optimization_barrier(state)
-    (state, evals), metrics = bundled_scan(one, (state, evals), jnp.arange(cfg.num_updates))
+    (state, evals), metrics = scan(one, (state, evals), jnp.arange(cfg.num_updates))
     return state, metrics, evals

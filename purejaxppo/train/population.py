@@ -10,17 +10,17 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purejaxppo.maths.keys import as_key, derive, split, streams
-from purejaxppo.maths.trees import take
-from purejaxppo.parts.policy import Policy
-from purejaxppo.settings.config import Config, check_names
-from purejaxppo.settings.ranges import FORMS, Range, as_range
-from purejaxppo.settings.rules import COUNT, FRACTION, count_up_to
-from purejaxppo.steps.scores import Score
+from purejaxppo.config.config import Config, check_names
+from purejaxppo.config.ranges import FORMS, Range, as_range
+from purejaxppo.config.validators import COUNT, FRACTION, count_up_to
+from purejaxppo.networks.policy import Policy
+from purejaxppo.speed.keys import as_key, derive, split, streams
 from purejaxppo.train.build import Parts, make_learner
 from purejaxppo.train.evaluator import Evaluator
 from purejaxppo.train.loop import scan_updates
+from purejaxppo.train.scores import Score
 from purejaxppo.train.state import State
+from purejaxppo.trees import take
 from purejaxppo.types import Array, Evaluation, Metrics, Scalars
 
 _MEMBERS = "population"
@@ -156,7 +156,7 @@ def _perturbed(value: Array, span: Range, sign: Array) -> Array:
 def _checked_search(search: Mapping[str, tuple]) -> dict[str, Range]:
     if not isinstance(search, Mapping) or not search:
         raise ValueError(f"search must give {FORMS} for at least one setting, not {search!r}.")
-    check_names(search)
+    check_names(name for name in search if "." not in name)
     return {name: as_range(name, given) for name, given in search.items()}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
-from purejaxppo.maths.devices import AXIS
+from purejaxppo.devices import AXIS
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import EPISODES, State
 from purejaxppo.types import Metrics, Rollout
@@ -24,7 +24,7 @@ _ROLLOUT = _specs(Rollout, P(None, AXIS), carry=P(AXIS), report=P())
 
 
 class ShardedLearner(Learner):
-    """The same two halves, each under `shard_map`. `maths.devices` makes their sums global."""
+    """The same two halves, each under `shard_map`. `devices` makes their sums global."""
 
     @functools.cached_property
     def mesh(self) -> Mesh:

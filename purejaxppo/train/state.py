@@ -1,69 +1,49 @@
-"""The training state, and the overrides that put other numbers into it."""
+"""The training state."""
 
-from collections.abc import Mapping
-from typing import Any
-
-import jax
-import jax.numpy as jnp
 from flax import struct
 
-from purejaxppo.maths.bundle import Bundle
+from purejaxppo.envs.vector import Instances
 from purejaxppo.maths.statistics import Moments
-from purejaxppo.parts.policy import Carry
-from purejaxppo.settings.config import CONTINUOUS, FIELDS, Config, check_names
+from purejaxppo.networks.policy import Carry
 from purejaxppo.types import Array, PyTree, Scalars
 
-# The fields of `State` that belong to the episodes in progress, with a row for each.
+# The fields that belong to the episodes in progress, with a row for each.
 EPISODES = ("instances", "carry", "running_returns")
+# Those that stop changing once a run has diverged.
+LEARNED = ("params", "rule_state", "extensions", "obs_moments", "value_moments", "reward_moments")
 
 
 class State(struct.PyTreeNode):
-    """Everything that training needs to go on. It is plain arrays, so the key is its raw data."""
+    """Everything that training needs to go on, as plain arrays.
+
+    Attributes:
+        key: the raw data of the key for the next update.
+        update: the updates so far. Steps would overflow, so `learner.timesteps` derives them.
+        settings: the continuous settings that are on, by name, with those of the extensions.
+        env_params: the environment's parameters that can be traced.
+        instances: the environment's instances, with their episodes in progress.
+        carry: the memory of the actor and of the critic, for each agent of each instance.
+        running_returns: the discounted returns whose deviation `normalize_reward` divides by.
+        params: the Flax parameters, under "actor", "critic" and any "extensions".
+        rule_state: the update rule's own. PPO's holds the optimiser's.
+        extensions: each extension's state, by name.
+        obs_moments: the running moments of each key of the observation, for `normalize_obs`.
+        value_moments: those of the value targets, for `normalize_value`.
+        reward_moments: those of `running_returns`.
+        diverged: whether a loss or a parameter has stopped being finite.
+    """
 
     key: Array
-    update: Array  # updates so far. Steps would overflow, so the host derives them
+    update: Array
     settings: Scalars
     env_params: Scalars
-    instances: Bundle  # of `Instances`
+    instances: Instances
     carry: Carry
-    running_returns: Array | None  # what `normalize_reward` takes the deviation of
+    running_returns: Array | None
     params: PyTree
     rule_state: PyTree
+    extensions: dict[str, PyTree]
     obs_moments: dict[str, Moments]
     value_moments: Moments | None
     reward_moments: Moments | None
     diverged: Array
-
-
-def apart_for_each_key(state: State) -> State:
-    """The same, but a `vmap` over keys sees at once which fields will differ between runs.
-
-    Otherwise it finds that out by tracing the whole loop again and again.
-    """
-    either = state.key[0] > 0
-    apart = jax.tree.map(lambda x: jax.lax.select(either, x, x), state)
-    return apart.replace(update=state.update, settings=state.settings, env_params=state.env_params)
-
-
-def checked_overrides(
-    cfg: Config, unused: Mapping[str, str], overrides: Mapping[str, Any]
-) -> Scalars:
-    check_names(overrides)
-    checked = {}
-    for name, value in overrides.items():
-        if name not in CONTINUOUS:
-            raise ValueError(f"{name} fixes shapes or the program's structure: set it in Config.")
-        if getattr(cfg, name) is None:
-            raise ValueError(
-                f"{name} is off: set it in Config to turn it on, and then override it."
-            )
-        if name in unused:
-            raise ValueError(f"{name} is off here, and would do nothing. It needs {unused[name]}.")
-        if value is None:
-            raise ValueError(f"{name}=None changes the program's structure: set it in Config.")
-        if not isinstance(value, jax.core.Tracer):
-            value = FIELDS[name].metadata["rule"].apply(name, value)
-        elif value.shape != ():
-            raise ValueError(f"{name} has shape {value.shape}, not (). For many, use jax.vmap.")
-        checked[name] = jnp.asarray(value, jnp.float32)
-    return checked

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from purejaxppo.parts.model import Model
-from purejaxppo.parts.policy import Policy, check_single
-from purejaxppo.settings.config import FIELDS, Config
+from purejaxppo.config.config import FIELDS, Config
+from purejaxppo.networks.model import Model
+from purejaxppo.networks.policy import Policy, check_single
 from purejaxppo.train.state import State
 
 

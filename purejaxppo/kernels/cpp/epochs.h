@@ -1,5 +1,5 @@
-// Epochs of clipped Adam steps, with the KL controls: the twin of `Descent.epochs` in
-// `steps/ppo.py`, of `steps/optimizer.py` and of `steps/pace.py`.
+// Epochs of clipped Adam steps, with the KL controls: the twin of `PPO.epochs` in
+// `algorithms/ppo.py`, of `algorithms/optimizer.py` and of `algorithms/kl_control.py`.
 #pragma once
 
 #include "gradient.h"
@@ -13,7 +13,7 @@ struct StepSettings {
 };
 
 // What the KL has done to `lr`.
-struct Pace {
+struct Schedule {
   float factor;
 
   float rate(const StepSettings& settings, Role role) const {
@@ -67,9 +67,9 @@ struct Totals {
   std::array<double, kNumFigures> figures;
 };
 
-class Descent {
+class Epochs {
  public:
-  explicit Descent(Gradient& gradient)
+  explicit Epochs(Gradient& gradient)
       : adam{Adam(gradient.networks[kActor].layout.size),
              Adam(gradient.networks[kCritic].layout.size)},
         gradient_(gradient) {}
@@ -84,7 +84,7 @@ class Descent {
   }
 
   std::array<Adam, 2> adam;
-  Pace pace{1};
+  Schedule schedule{1};
   bool stopped = false;
   Totals totals{};
 
@@ -92,7 +92,7 @@ class Descent {
   void step(Team& team, const Objective& objective, const StepSettings& settings,
             const Minibatch& minibatch) {
     Gradient::Figures figures = gradient_.compute(team, objective, minibatch);
-    pace.adapt(settings, figures[kKl] / std::max(minibatch.count, 1.0f));
+    schedule.adapt(settings, figures[kKl] / std::max(minibatch.count, 1.0f));
 
     float squares[2] = {};
     for (const Block& block : gradient_.blocks) squares[block.role] += block.squares;
@@ -100,7 +100,7 @@ class Descent {
     for (Role role : kRoles) {
       float norm = settings.apart ? std::sqrt(squares[role]) : whole_norm;
       float limit = settings.max_grad_norm;
-      adam[role].begin_step(pace.rate(settings, role), norm <= limit ? 1 : limit / norm);
+      adam[role].begin_step(schedule.rate(settings, role), norm <= limit ? 1 : limit / norm);
     }
     team.each(gradient_.blocks.size(), [&](Index task) {
       const Block& block = gradient_.blocks[task];

@@ -1,4 +1,4 @@
-// The kernels as XLA calls them. `../networks.py` and `../descent.py` pass their arrays, in the
+// The kernels as XLA calls them. `../networks.py` and `../ppo.py` pass their arrays, in the
 // order in which they are read here.
 #include <numeric>
 
@@ -159,11 +159,11 @@ void epochs(const Call& call) {
                            &settings.max_grad_norm, &settings.target_kl, &settings.adaptive_kl}) {
       *setting = arrays.read_one();
     }
-    Descent descent(gradient);
-    descent.pace.factor = arrays.read_one();
-    descent.stopped = arrays.read_one<bool>();
+    Epochs training(gradient);
+    training.schedule.factor = arrays.read_one();
+    training.stopped = arrays.read_one<bool>();
     for (Role role : kRoles) {
-      Adam& adam = descent.adam[role];
+      Adam& adam = training.adam[role];
       adam.count = arrays.read_one<int32_t>();
       gradient.networks[role].layout.pack(arrays.reader(), adam.mu.data());
       gradient.networks[role].layout.pack(arrays.reader(), adam.nu.data());
@@ -174,17 +174,17 @@ void epochs(const Call& call) {
       minibatches[i] = describe(objective, orders + i * size, size, standardize);
     });
     for (Index epoch = 0; epoch < num_epochs; ++epoch) {
-      descent.epoch(team, objective, settings, &minibatches[epoch * each], each);
+      training.epoch(team, objective, settings, &minibatches[epoch * each], each);
     }
 
     float* totals = arrays.write(kNumFigures + 2);
-    std::copy_n(descent.totals.figures.begin(), kNumFigures, totals);
-    totals[kNumFigures] = descent.totals.grad_norm;
-    totals[kNumFigures + 1] = descent.totals.samples;
-    *arrays.write(1) = descent.pace.factor;
-    *arrays.write<bool>(1) = descent.stopped;
+    std::copy_n(training.totals.figures.begin(), kNumFigures, totals);
+    totals[kNumFigures] = training.totals.grad_norm;
+    totals[kNumFigures + 1] = training.totals.samples;
+    *arrays.write(1) = training.schedule.factor;
+    *arrays.write<bool>(1) = training.stopped;
     for (Role role : kRoles) {
-      Adam& adam = descent.adam[role];
+      Adam& adam = training.adam[role];
       *arrays.write<int32_t>(1) = adam.count;
       for (Floats* packed : {&gradient.networks[role].weights, &adam.mu, &adam.nu}) {
         gradient.networks[role].layout.unpack(packed->data(), arrays.writer());

@@ -1,4 +1,4 @@
-// PPO's loss and its derivative in the networks' outputs: the twin of `steps/objective.py`.
+// PPO's loss and its derivative in the networks' outputs: the twin of `algorithms/loss.py`.
 #pragma once
 
 #include <array>

@@ -1,0 +1,1 @@
+"""From a rollout to better parameters: advantages, the loss, PPO and TRPO."""

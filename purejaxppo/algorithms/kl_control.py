@@ -1,0 +1,62 @@
+"""Step-size control by the KL: `target_kl`, `lr_halve_after` and `adaptive_kl`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxppo.maths.statistics import Totals
+from purejaxppo.trees import zeros_like
+from purejaxppo.types import Array, PyTree, Scalars
+
+_ADAPTIVE_RANGE = (1e-5, 1e-2)
+_ADAPTIVE_STEP = 1.5
+_ROUNDING = 1e-7  # a KL under this is that of a policy that has not moved
+
+Epoch = Callable[[Any, PyTree], tuple[Any, Totals]]
+
+
+class Schedule(struct.PyTreeNode):
+    """What the KL has done to `lr`. It is a factor, so that `lr` itself can still be set."""
+
+    factor: Array
+    stops: Array  # by `target_kl`, so far
+
+    @classmethod
+    def create(cls) -> "Schedule":
+        """One that has done nothing yet."""
+        return cls(jnp.float32(1), jnp.int32(0))
+
+    def adapted(self, kl: Array, settings: Scalars) -> "Schedule":
+        """Slower above twice the KL that `adaptive_kl` wants, and faster under half of it."""
+        lr, wanted = settings["lr"], settings["adaptive_kl"]
+        change = jnp.where((kl < wanted / 2) & (kl > _ROUNDING), _ADAPTIVE_STEP, 1.0)
+        change = jnp.where(kl > 2 * wanted, 1 / _ADAPTIVE_STEP, change)
+        rate = within_adaptive_range(within_adaptive_range(lr * self.factor) * change)
+        return self.replace(factor=jnp.where(lr > 0, rate / jnp.where(lr > 0, lr, 1), self.factor))
+
+    def after_stop(self, stopped: Array, halve_after: int) -> "Schedule":
+        """Halved at every `halve_after`-th stop."""
+        stops = self.stops + stopped
+        halve = stopped & (stops % halve_after == 0)
+        return Schedule(jnp.where(halve, self.factor / 2, self.factor), stops)
+
+
+def within_adaptive_range(rate: Array) -> Array:
+    """The bounds of `adaptive_kl`. A rate of 0 stays frozen."""
+    return jnp.where(rate > 0, jnp.clip(rate, *_ADAPTIVE_RANGE), 0.0)
+
+
+def stopping_early(epoch: Epoch, target_kl: Array) -> Epoch:
+    """`epoch`, but skipped once an earlier one's mean KL was over 1.5 · `target_kl`."""
+
+    def guarded(before: Any, plan: PyTree) -> tuple[Any, Totals]:
+        # Skipped whole, since even a zero gradient would move Adam.
+        skipped = before, zeros_like(jax.eval_shape(epoch, before, plan)[1])
+        after, totals = jax.lax.cond(before.stopped, lambda: skipped, lambda: epoch(before, plan))
+        too_far = totals.means()["kl"] > 1.5 * target_kl
+        return after._replace(stopped=after.stopped | too_far), totals
+
+    return guarded

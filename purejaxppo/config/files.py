@@ -1,0 +1,102 @@
+"""A `Config` from a YAML, TOML or JSON file, and back."""
+
+import json
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from purejaxppo.config.config import FIELDS, Config, check_each
+from purejaxppo.config.mappings import as_settings, folded
+from purejaxppo.config.presets import find_preset, presets
+from purejaxppo.config.spelling import (
+    LARGEST_FILE,
+    Dumper,
+    Loader,
+    or_none,
+    respelled,
+    without_repeats,
+)
+from purejaxppo.config.validators import unknown_name
+
+
+def load_config(
+    name_or_path: str | os.PathLike[str] | Mapping[str, Any], **overrides: Any
+) -> Config:
+    """An environment's preset, or the settings in a file or a dict, with `overrides` on top."""
+    check_each(overrides)  # here, so that the file is not blamed for them
+    if isinstance(name_or_path, Mapping):
+        return Config(**as_settings(name_or_path, overrides))
+    path = Path(name_or_path)
+    if path.suffix.lower() in _PARSERS:
+        path = path.expanduser()
+    elif path.is_file():
+        raise ValueError(f"{path}: a config file's name must end in {', '.join(_PARSERS)}.")
+    elif preset := find_preset(os.fspath(name_or_path)):
+        path = preset
+    elif path.is_dir():
+        raise ValueError(f"{path} is a folder: name a file, such as {path / 'config.yaml'}.")
+    else:
+        error = unknown_name("preset", str(name_or_path), [f.stem for f in presets().values()])
+        raise ValueError(f"{error} An environment without one starts from Config(env=...).")
+
+    with path.open("rb") as file:
+        data = file.read(LARGEST_FILE + 1)
+    try:
+        if len(data) > LARGEST_FILE:
+            raise ValueError(f"a config file may hold at most {LARGEST_FILE:,} bytes.")
+        content = _PARSERS[path.suffix.lower()](data)
+        if not content or not isinstance(content, dict):
+            raise ValueError("it must hold settings by name, such as `lr: 0.001`.")
+        content = {name: as_meant(name, x) for name, x in content.items()}
+        check_each(as_settings(content, overrides))
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"{path}: {error}") from None
+    try:
+        return load_config(content, **overrides)
+    except ValueError as error:  # settings that do not go together are the file's only if alone
+        raise ValueError(str(error) if overrides.keys() - {"env"} else f"{path}: {error}") from None
+
+
+def as_meant(name: Any, value: Any) -> Any:
+    """A setting's value from a file or a flag, where "200000" is a number and ReLU is relu."""
+    value, field = or_none(value), FIELDS.get(folded(name))
+    if field is None or field.metadata["validator"].accepts(value):
+        return value
+    return plain if field.metadata["validator"].accepts(plain := respelled(value)) else value
+
+
+def is_config_file(name: str) -> bool:
+    return Path(name).suffix.lower() in _PARSERS or Path(name).is_file()
+
+
+def as_data(value: Any) -> Any:
+    """A `Config`, or any of its values, as the dicts and lists that a file can hold."""
+    if isinstance(value, Config):
+        return {name: as_data(getattr(value, name)) for name in FIELDS}
+    if isinstance(value, Mapping):
+        return {name: as_data(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_data, value))
+    if not isinstance(value, str | int | float | None):
+        raise ValueError(f"{value!r} cannot be saved: give such parameters to an env= object.")
+    return str(value) if isinstance(value, str) else value
+
+
+def as_yaml(cfg: Config) -> str:
+    """Every field, so that the file means the same under other defaults."""
+    text = yaml.dump(as_data(cfg), Dumper=Dumper, sort_keys=False, default_flow_style=None)
+    if len(text) > LARGEST_FILE:
+        raise ValueError(f"These settings take over {LARGEST_FILE:,} bytes, a config file's limit.")
+    return text
+
+
+_PARSERS: dict[str, Callable[[bytes], Any]] = {
+    ".yaml": lambda data: yaml.load(data, Loader),
+    ".yml": lambda data: yaml.load(data, Loader),
+    ".toml": lambda data: tomllib.loads(data.decode("utf-8-sig")),
+    ".json": lambda data: json.loads(data, object_pairs_hook=without_repeats),
+}

@@ -1,0 +1,50 @@
+"""`export`: check the policy, choose the format, write the file."""
+
+from pathlib import Path
+
+import jax
+
+from purejaxppo.config.extras import require
+from purejaxppo.deploy.program import Program
+from purejaxppo.envs.actions import DiscreteActions
+from purejaxppo.files import PathLike, replacing
+from purejaxppo.networks.policy import Policy, check_single
+
+
+def export(policy: Policy, out: PathLike, *, action_mask: bool | None = None) -> Path:
+    """Writes `policy.act` without a key, for a batch of any size, and returns the file's path.
+
+    The format is ONNX if `out` ends in `.onnx`, else serialised StableHLO. `action_mask` says
+    whether the file takes masks; by default it does if the training environment gave them.
+    """
+    check_single(policy, "export")
+    if not isinstance(action_mask, bool | None):
+        raise ValueError(
+            f"action_mask must be True, False or None, not {action_mask!r}. It says whether the "
+            "exported policy takes masks as an input."
+        )
+    masked = policy.origin.masked if action_mask is None else action_mask
+    if masked and not isinstance(policy.model.actions, DiscreteActions):
+        raise ValueError("action_mask has no meaning for a Box of actions.")
+    path = Path(out).expanduser()
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name a file, such as {path / 'policy.onnx'}.")
+
+    # On the host, the weights are plain constants, tied to no device or mesh.
+    program = Program.of(jax.device_get(policy), masked)
+    data = _onnx(program) if path.suffix.lower() == ".onnx" else _stablehlo(program)
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+    return path
+
+
+def _onnx(program: Program) -> bytes:
+    require("onnx", extra="onnx")
+    from purejaxppo.deploy.translation import to_onnx
+
+    return to_onnx(program).SerializeToString()
+
+
+def _stablehlo(program: Program) -> bytes:
+    exporter = jax.export.export(jax.jit(program.act), platforms=("cpu", "cuda", "tpu"))
+    return bytes(exporter(*program.arguments).serialize())

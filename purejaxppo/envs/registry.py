@@ -1,0 +1,165 @@
+"""From a name or any suite's object to an environment in our protocol."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module, metadata
+from typing import Any
+
+import jax
+
+from purejaxppo.config.extras import require
+from purejaxppo.config.trust import refuse_untrusted
+from purejaxppo.config.validators import unknown_name
+from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.parameters import with_parameters
+from purejaxppo.envs.wrapper import Wrapper
+from purejaxppo.envs.wrappers import is_built_in, wrapped
+
+CORE = ("gymnax", "brax")  # the order in which a bare name is looked up
+# Each of these comes with the extra of its name. The value is its package.
+_EXTRAS = {
+    "playground": "mujoco_playground",
+    "jumanji": "jumanji",
+    "jaxmarl": "jaxmarl",
+    "craftax": "craftax",
+    "navix": "navix",
+}
+# Parameters whose text only picks one of the suite's own choices, and so may come from a folder.
+_SAFE_TEXT = {
+    "brax": ("backend",),
+    "playground": ("impl",),
+    "jaxmarl": ("action_type", "act_type", "observation_type", "layout"),
+    "navix": ("observation_fn",),
+}
+_ENTRY_POINTS = "purejaxppo.suites"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Registered:
+    """A user's suite, with the functions that our modules have."""
+
+    factories: Mapping[str, Callable[..., Any]]
+
+    def names(self) -> list[str]:
+        return list(self.factories)
+
+    def make(self, name: str, parameters: dict[str, Any]) -> Any:
+        """What the factory does not take must be a parameter of what it returns."""
+        own = inspect.signature(self.factories[name]).parameters
+        takes_any = any(argument.kind is argument.VAR_KEYWORD for argument in own.values())
+        arguments = {k: v for k, v in parameters.items() if takes_any or k in own}
+        env = _adapted(self.factories[name](**arguments))
+        return with_parameters(env, {k: v for k, v in parameters.items() if k not in arguments})
+
+
+_registered: dict[str, _Registered] = {}
+
+
+def register_suite(prefix: str, environments: Mapping[str, Callable[..., Any]]) -> None:
+    """Make `"prefix/Name"` an environment's name, in this process.
+
+    `environments` has, for each name, a class or function that takes `env_params` as keywords and
+    returns the environment. A package can offer such a dict as an entry point instead.
+    """
+    if not (isinstance(environments, Mapping) and all(map(callable, environments.values()))):
+        raise ValueError(f"The suite {prefix!r} must be a dict from names to classes or functions.")
+    for name in (prefix, *environments):
+        if not isinstance(name, str) or not name or {"/", ":"} & set(name):
+            raise ValueError(f"The name {name!r} is not allowed: it must be text without / or :.")
+    if prefix in (*CORE, *_EXTRAS):
+        raise ValueError(f"The prefix {prefix!r} is that of a built-in suite: choose another.")
+    _registered[prefix] = _Registered(dict(environments))
+
+
+def prefixes() -> list[str]:
+    offered = sorted(metadata.entry_points(group=_ENTRY_POINTS).names)
+    return list(dict.fromkeys([*CORE, *_EXTRAS, *_registered, *offered]))
+
+
+def _suite(prefix: str) -> Any:
+    # Each takes seconds to import, and some start JAX's backend.
+    if prefix in CORE:
+        return import_module(f"{__package__}.suites.{prefix}")
+    if prefix in _EXTRAS:
+        return require(f"{__package__}.suites.{prefix}", extra=prefix)
+    if prefix not in _registered:
+        if prefix not in prefixes():
+            raise unknown_name("environment suite", prefix, prefixes())
+        register_suite(prefix, metadata.entry_points(group=_ENTRY_POINTS)[prefix].load())
+    return _registered[prefix]
+
+
+def names(prefix: str) -> list[str]:
+    return _suite(prefix).names()
+
+
+def full_name(name: str) -> str:
+    """`suite/name`, for a name with or without its prefix."""
+    if ":" in name:
+        raise ValueError(
+            f"The environment {name!r} is Python code, and a file's word is never enough to import "
+            f"that. Type --env {name} on the command line, or pass the object as env=."
+        )
+    prefix, _, bare = name.rpartition("/")
+    known: list[str] = []
+    for suite in [prefix] if prefix else CORE:
+        known += names(suite)
+        if bare in known:
+            return f"{suite}/{bare}"
+    hint = "" if prefix else f" Other suites need their prefix: {'/, '.join(_EXTRAS)}/."
+    raise ValueError(f"{unknown_name('environment', bare, known)}{hint}")
+
+
+def make_env(name: str, /, **env_params: Any) -> Any:
+    """One instance of a suite's environment. It never resets itself."""
+    # Inside a user's jit, a suite's constructor must still get real numbers.
+    with jax.ensure_compile_time_eval():
+        suite, bare = full_name(name).split("/")
+        refuse_untrusted(env_params, safe=_SAFE_TEXT.get(suite, ()))
+        return _suite(suite).make(bare, env_params)
+
+
+def as_env(env: Any, env_params: Mapping[str, Any], wrappers: Sequence[Mapping] = ()) -> Any:
+    """A name or any suite's object as an environment, inside `wrappers` as `Config` has them."""
+    theirs = tuple(f"{name.lower()}." for wrapper in wrappers for name in wrapper)
+    own = {k: v for k, v in env_params.items() if not k.startswith(theirs)}
+    env = make_env(env, **own) if isinstance(env, str) else with_parameters(_adapted(env), own)
+    rest = {k: v for k, v in env_params.items() if k not in own}
+    return with_parameters(wrapped(env, wrappers), rest) if wrappers else env
+
+
+def name_of(env: Any) -> str:
+    """Of an object, under its built-in wrappers. Only one with a prefix can be built again."""
+    if is_built_in(env):
+        return name_of(env.env)
+    return env.name if isinstance(env, Adapter) else type(env).__qualname__
+
+
+def _adapted(env: Any) -> Any:
+    if isinstance(env, Wrapper):
+        return env
+    if isinstance(env, type):
+        raise ValueError(f"env must be an instance, not a class: pass {env.__name__}().")
+    packages = {base.__module__.partition(".")[0] for base in type(env).__mro__}
+    for prefix, package in _EXTRAS.items():
+        if package in packages:
+            return _suite(prefix).adapt(env)
+    if type(env) is tuple and len(env) == 2 and hasattr(env[0], "default_params"):
+        return _suite("gymnax").adapt(*env)  # what gymnax.make returns
+    if hasattr(env, "default_params"):
+        return _suite("gymnax").adapt(env)
+    if any(base.__module__ == "brax.envs.base" for base in type(env).__mro__):
+        return _suite("brax").adapt(env)
+    if "gymnasium" in packages and "seed" in inspect.signature(env.reset).parameters:
+        raise ValueError(
+            f"{type(env).__name__} is a Gymnasium environment, which runs in Python and cannot be "
+            "compiled. Give the name of a version in JAX, such as 'CartPole-v1', or write one."
+        )
+    for needed in ("action_space", "reset", "step"):
+        if not hasattr(env, needed):
+            raise ValueError(
+                f"The environment {type(env).__name__} has no `{needed}`. It needs `action_space`, "
+                "`reset(key)` and `step(key, state, action)`."
+            )
+    return env

@@ -1,0 +1,121 @@
+"""MuJoCo Playground's environments, raw: its training wrapper drops the last observation."""
+
+import copy
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.parameters import changed, with_parameters
+from purejaxppo.envs.suites.built import scalars
+from purejaxppo.envs.suites.imports import quietly
+from purejaxppo.envs.suites.physics import MJX_FIELDS, changed_model, read, without_contacts
+from purejaxppo.types import Array, PyTree, TimeStep
+
+with quietly():
+    from mujoco_playground import registry
+
+
+class PlaygroundState(NamedTuple):
+    inner: PyTree
+    time: Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PlaygroundEnv(Adapter):
+    env: Any
+    name: str
+    arguments: dict[str, Any]
+    episode_length: Any
+
+    limit_parameter = "episode_length"
+    privileged_obs = ("privileged_state",)
+
+    @property
+    def action_space(self) -> Any:
+        return gymnasium.spaces.Box(-1.0, 1.0, (self.env.action_size,), np.float32)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        inert = self.inert
+        physics = {k: read(self.env.mjx_model, x) for k, x in MJX_FIELDS.items() if k not in inert}
+        return {"episode_length": self.episode_length} | physics
+
+    @property
+    def action_repeat(self) -> int:  # type: ignore[override]
+        return self.env._config.get("action_repeat", 1)
+
+    @property
+    def structural(self) -> set[str]:
+        return _settings(self.env._config)
+
+    @property
+    def inert(self) -> dict[str, str]:
+        return without_contacts(self.env.mj_model)
+
+    def replace(self, **parameters: Any) -> Self:
+        limit = parameters.pop("episode_length", self.episode_length)
+        config = copy.deepcopy(self.env._config)  # some tasks count or show their own time
+        with config.unlocked(), config.ignore_type():
+            config.episode_length = limit
+        model = changed_model(self.env.mjx_model, self.env.mj_model, parameters)
+        env = changed(self.env, _mjx_model=model, _config=config)
+        return dataclasses.replace(self, env=env, episode_length=limit)
+
+    def reset(self, key: Array) -> tuple[PlaygroundState, TimeStep]:
+        state = self.env.reset(jax.random.key_data(key))
+        return PlaygroundState(state, jnp.int32(0)), TimeStep(state.obs)
+
+    def step(self, key: Array, state: PlaygroundState, action: Array) -> tuple[PyTree, TimeStep]:
+        # It writes into the dicts of the state that it is given, so it gets copies.
+        inner = self.env.step(jax.tree.map(lambda x: x, state.inner), jnp.asarray(action, float))
+        time = state.time + 1
+        ending = {"terminated": inner.done != 0, "truncated": time >= self.episode_length}
+        now = TimeStep(inner.obs, reward=inner.reward, **ending, info=scalars(inner.metrics))
+        return PlaygroundState(inner, time), now
+
+
+def _settings(config: Any, prefix: str = "") -> set[str]:
+    """Those that its constructor takes, with dotted names for nested ones."""
+    each = (
+        _settings(value, f"{prefix}{name}.") if hasattr(value, "items") else {prefix + name}
+        for name, value in config.items()
+    )
+    return set().union(*each) - {"episode_length"}
+
+
+def names() -> list[str]:
+    return list(registry.ALL_ENVS)
+
+
+def make(name: str, parameters: dict[str, Any]) -> PlaygroundEnv:
+    config = registry.get_default_config(name)
+    arguments = {k: v for k, v in parameters.items() if k in _settings(config)}
+    _check_impl(arguments.get("impl", "jax"))
+    try:
+        env = registry.load(name, config, {"impl": "jax", **arguments})
+    except TypeError as error:
+        raise ValueError(f"{name} cannot take the parameters {arguments}: {error}") from error
+    except AttributeError as error:  # its Reacher compares versions as text, so 3.10 < 3.3
+        raise ValueError(f"Playground cannot build {name} with this MuJoCo: {error}") from error
+    made = dataclasses.replace(adapt(env), name=f"playground/{name}", arguments=arguments)
+    return with_parameters(made, {k: v for k, v in parameters.items() if k not in arguments})
+
+
+def adapt(env: Any) -> PlaygroundEnv:
+    if env.unwrapped is not env:
+        raise ValueError("Give Playground's environment without wrappers: pass env.unwrapped.")
+    _check_impl(env.mjx_model.impl.value)
+    return PlaygroundEnv(env, type(env).__name__, {}, env._config.get("episode_length", 1000))
+
+
+def _check_impl(impl: str) -> None:
+    if impl != "jax":
+        raise ValueError(
+            f"impl={impl!r} is not allowed: it must be 'jax'. Under Warp the instances share part "
+            "of their state, and so cannot each be reset."
+        )

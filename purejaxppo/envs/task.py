@@ -1,0 +1,264 @@
+"""`Task`: one instance of any environment, as the loop needs it.
+
+It adds what is the same for all of them: checked and stable types, traced and randomised
+parameters, a time limit, action repeat, and the guard against what is not finite.
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxppo.config.validators import INSTANCES
+from purejaxppo.envs import parameters
+from purejaxppo.envs.actions import DiscreteActions, bounds_of, read_action_space
+from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.checks import (
+    as_state,
+    cast,
+    checked,
+    common_spec,
+    one_agent,
+    privileged_keys,
+)
+from purejaxppo.envs.wrapper import Wrapper, layers
+from purejaxppo.speed.keys import split, streams
+from purejaxppo.trees import all_finite, select, zeros_like
+from purejaxppo.types import Array, PyTree, Scalars, TimeStep
+
+Randomize = Callable[[Array], Mapping[str, Any]]
+
+# What Python raises when code wants a real number, for a shape or an `if`, and gets a tracer.
+NEEDS_A_CONCRETE_VALUE = (TypeError, ValueError, IndexError, AssertionError)
+
+# An accelerator rounds the factors of a product by default. That suits a network, but not physics.
+_PRECISION = "highest"
+
+
+class Instance(struct.PyTreeNode):
+    """An episode in progress. A is the axis of agents."""
+
+    state: PyTree
+    drawn: Scalars  # its randomised parameters
+    obs: PyTree  # [A, ...], and always finite
+    action_mask: Array | None  # [A, choices]
+    active: Array  # [A]
+    time: Array  # environment steps so far
+    broken: Array  # the environment gave something not finite; `obs` is zeros in its place
+
+
+class Task:
+    """`reset` and `step` are pure functions of `params`, the parameters that can be traced."""
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        max_episode_steps: int | None = None,
+        action_repeat: int = 1,
+        randomize: Randomize | None = None,
+        keep: Collection[str] = (),
+    ) -> None:
+        """`keep` names parameters that were given last, so `max_episode_steps` leaves them be."""
+        self.is_suite = isinstance(layers(env)[-1], Adapter)
+        self._limit_name = env.limit_parameter if self.is_suite else "max_episode_steps"
+        if max_episode_steps and self._limit_name in set(parameters.parameters(env)) - set(keep):
+            with jax.ensure_compile_time_eval():
+                env = parameters.with_parameters(env, {self._limit_name: max_episode_steps})
+        self.env = env
+        self.max_episode_steps = max_episode_steps
+        self.action_repeat = action_repeat
+        self.randomize = randomize
+        declared = getattr(env, "num_agents", None)
+        self._agents = None if declared is None else INSTANCES.apply("num_agents", declared)
+        self.num_agents = self._agents or 1
+        with jax.ensure_compile_time_eval():
+            self.actions = read_action_space(env.action_space)
+
+        # Jitted so that each is traced once, however often the loop calls it.
+        self._reset, self._step = jax.jit(self._checked_reset), jax.jit(self._checked_step)
+        self.params = self._traceable_parameters()
+        self._state_spec, obs_spec, self.masked, self.info_names = self._specs(self.params)
+        binary = self.is_suite and env.binary_obs
+        # One agent's.
+        self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
+        self.privileged = privileged_keys(env, obs_spec, strict=not self.is_suite)
+
+    def reset(self, key: Array, params: Scalars) -> Instance:
+        """An episode's start, with its randomised parameters drawn."""
+        drawn = {}
+        if self.randomize:
+            key, draw_key = streams(key, 2)
+            drawn = self.checked_parameters(self.randomize(draw_key))
+        state, first = self._reset(key, {**params, **drawn})
+        return self._instance(state, drawn, first, jnp.int32(0), jnp.array(False))
+
+    def step(
+        self, key: Array, instance: Instance, action: Array, params: Scalars
+    ) -> tuple[Instance, TimeStep]:
+        """One decision, with `action` [A, ...]. Rewards and `info` are summed over the repeats."""
+        if self.action_repeat == 1:
+            return self._step_once(key, instance, action, params)
+
+        def repeat(so_far: tuple[Instance, TimeStep], key: Array) -> tuple[tuple, None]:
+            before, total = so_far
+            after, now = self._step_once(key, before, action, params)
+            reward, info = jax.tree.map(jnp.add, (total.reward, total.info), (now.reward, now.info))
+            over = total.terminated | total.truncated
+            return select(over, so_far, (after, now.replace(reward=reward, info=info))), None
+
+        nothing = zeros_like(jax.eval_shape(self._step_once, key, instance, action, params)[1])
+        keys = split(key, (self.action_repeat,))
+        return jax.lax.scan(repeat, (instance, nothing), keys)[0]
+
+    def follow(self, last: Instance, fresh: Instance, params: Scalars) -> Instance:
+        """The next episode, with whatever the environment carries over from the last."""
+        if not hasattr(self.env, "carry_over"):
+            return fresh
+        state = self._carried(last.state, fresh.state, {**params, **fresh.drawn})
+        # An instance that has never stepped has nothing to carry over.
+        return fresh.replace(
+            state=select(last.time > 0, cast(state, self._state_spec), fresh.state)
+        )
+
+    def limit(self, params: Scalars) -> Array | int | None:
+        """The longest episode, where that is known."""
+        otherwise = self.max_episode_steps or getattr(self.env, "max_episode_steps", None)
+        return {**parameters.parameters(self.env), **params}.get(self._limit_name, otherwise)
+
+    def bounds(self, params: Scalars) -> tuple[Array, Array] | None:
+        """Those of a Box of actions, flat."""
+        env = parameters.replace(self.env, params)
+        return bounds_of(env.traced_action_space if self.is_suite else env.action_space)
+
+    def checked_parameters(self, values: Mapping[str, Any]) -> Scalars:
+        """Values for some of the traceable parameters, as arrays like those in `params`."""
+        if not isinstance(values, Mapping):
+            raise ValueError(f"Environment parameters come as a dict by name, not {values!r}.")
+        for name, value in values.items():
+            parameters.check_name(self.env, name)
+            if dataclasses.is_dataclass(value) or isinstance(value, Mapping) or callable(value):
+                raise ValueError(
+                    f"The environment parameter {name!r} is a {type(value).__name__}, and only "
+                    "numbers and arrays can be set or traced. Give it to the environment object."
+                )
+            if name not in self.params:
+                raise ValueError(
+                    f"The environment parameter {name!r} fixes shapes or structure, so it cannot "
+                    "be traced or randomised: set it in Config(env_params=...)."
+                )
+        return {k: parameters.conform(k, v, self.params[k]) for k, v in values.items()}
+
+    def inherited(self, source: "Task", params: Scalars, fixed: Collection[str]) -> Scalars:
+        """Our parameters, with the changes that `params` makes to `source`'s, but for `fixed`."""
+        result = dict(self.params)
+        for name, value in params.items():
+            if name in result and name not in fixed and value.shape == result[name].shape:
+                changed = (value != source.params[name]).any() if name in source.params else True
+                result[name] = jnp.where(changed, value, result[name])
+        return result
+
+    def _step_once(
+        self, key: Array, before: Instance, action: Array, params: Scalars
+    ) -> tuple[Instance, TimeStep]:
+        params = {**params, **before.drawn}
+        state, now = self._step(key, before.state, action, params)
+        after = self._instance(state, before.drawn, now, before.time + 1, before.broken)
+        if hasattr(self.env, "carry_over"):  # or it would carry a NaN on for ever
+            after = after.replace(state=select(after.broken, before.state, after.state))
+        limit = self.limit(params) if self.max_episode_steps or not self.is_suite else None
+        at_limit = False if limit is None else after.time >= limit
+        return after, now.replace(
+            obs=after.obs,
+            reward=jnp.where(after.broken, 0.0, now.reward),
+            terminated=now.terminated | after.broken,
+            truncated=(now.truncated | at_limit) & ~now.terminated & ~after.broken,
+            ending=jnp.where(after.broken, 0, now.ending),
+            info=select(after.broken, zeros_like(now.info), now.info),
+        )
+
+    def _instance(
+        self, state: PyTree, drawn: Scalars, seen: TimeStep, time: Array, broken: Array
+    ) -> Instance:
+        obs = cast(seen.obs, self.obs_spec)
+        broken |= ~all_finite((obs, seen.reward))
+        obs = select(broken, zeros_like(obs), obs)
+        state = cast(state, self._state_spec)
+        return Instance(state, drawn, obs, seen.action_mask, seen.active, time, broken)
+
+    def _checked_reset(self, key: Array, params: Scalars) -> tuple[PyTree, TimeStep]:
+        with jax.default_matmul_precision(_PRECISION):
+            return self._checked(parameters.replace(self.env, params).reset(key), "reset")
+
+    def _checked_step(
+        self, key: Array, state: PyTree, action: Array, params: Scalars
+    ) -> tuple[PyTree, TimeStep]:
+        env = parameters.replace(self.env, params)
+        with jax.default_matmul_precision(_PRECISION):
+            result = env.step(key, state, action if self._agents else action[0])
+        return self._checked(result, "step")
+
+    def _carried(self, last: PyTree, fresh: PyTree, params: Scalars) -> PyTree:
+        state = as_state(parameters.replace(self.env, params).carry_over(last, fresh), "carry_over")
+        common_spec("state", fresh, state, "carry_over", strict=True)
+        return state
+
+    def _checked(self, result: Any, method: str) -> tuple[PyTree, TimeStep]:
+        num_choices = (
+            self.actions.num_outputs if isinstance(self.actions, DiscreteActions) else None
+        )
+        return checked(result, method, self._agents, num_choices)
+
+    def _specs(self, params: Scalars) -> tuple[PyTree, PyTree, bool, list[str]]:
+        """The shapes of state and observation, whether there is a mask, and the names in `info`."""
+        key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+        action = jax.ShapeDtypeStruct((self.num_agents, *self.actions.shape), self.actions.dtype)
+        jax.eval_shape(self.bounds, params)
+        first_state, first = self._reset.eval_shape(key, params)
+        strict = not self.is_suite
+
+        # A state may start as the number 0 and become a float, and so change another in turn.
+        spec, settled = common_spec("state", first_state, first_state, "reset", strict), None
+        # By leaves, since a state's class may have an `==` of its own that wants arrays.
+        while settled is None or jax.tree.leaves(spec) != jax.tree.leaves(settled):
+            state, later = self._step.eval_shape(key, spec, action, params)
+            spec, settled = common_spec("state", first_state, state, "step", strict), spec
+            spec = common_spec("state", settled, spec, "step", strict=False)
+        if hasattr(self.env, "carry_over"):
+            jax.eval_shape(self._carried, spec, spec, params)
+        names = sorted(later.info)
+        first, later = (one_agent((now.obs, now.action_mask)) for now in (first, later))
+        common_spec("TimeStep.action_mask", first[1], later[1], "step", strict)
+        obs_spec = common_spec("TimeStep.obs", first[0], later[0], "step", strict)
+        return spec, obs_spec, first[1] is not None, names
+
+    def _raise_own_error(self) -> None:
+        """One that comes with no parameter traced. It names the innermost wrapper at fault."""
+        try:
+            self._specs({})
+        except (*NEEDS_A_CONCRETE_VALUE, AttributeError) as error:
+            if not isinstance(self.env, Wrapper):
+                raise
+            Task(self.env.env)
+            raise ValueError(f"In the wrapper {type(self.env).__name__}: {error}") from error
+
+    def _traceable_parameters(self) -> Scalars:
+        """The numeric parameters, but for those that the environment needs as real numbers."""
+        numeric = parameters.numeric_parameters(self.env)
+        with jax.ensure_compile_time_eval():  # a task can outlive the trace that built it
+            candidates = {k: jnp.asarray(v, jnp.result_type(v)) for k, v in numeric.items()}
+
+        def traces(params: Scalars) -> bool:
+            try:
+                self._specs(params)
+            except (*NEEDS_A_CONCRETE_VALUE, AttributeError):
+                return False
+            return True
+
+        if traces(candidates):
+            return candidates
+        self._raise_own_error()
+        return {name: value for name, value in candidates.items() if traces({name: value})}

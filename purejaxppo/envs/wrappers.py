@@ -1,0 +1,213 @@
+"""The built-in wrappers, and how a saved run remembers them."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from purejaxppo.config.built_ins import WRAPPERS, built
+from purejaxppo.config.validators import (
+    KEYS,
+    NON_NEGATIVE,
+    count_up_to,
+    one_of,
+    optional,
+    unknown_name,
+)
+from purejaxppo.envs.actions import BoxActions, bounds_of, read_action_space
+from purejaxppo.envs.wrapper import Wrapper
+from purejaxppo.speed.keys import derive, draw
+from purejaxppo.trees import is_traced
+from purejaxppo.types import Array, PyTree, TimeStep
+
+_STEPS = count_up_to(10_000)
+_NOISE_STREAM = 2**20  # of a step's key, which the inner environment gets as it is
+
+
+def _static(default: Any = dataclasses.MISSING) -> Any:
+    return struct.field(pytree_node=False, default=default, kw_only=True)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class History(Wrapper):
+    """The last `length` observations along a new first axis, oldest first.
+
+    An episode starts filled with its first observation. Of a dict, `keys` chooses those to stack.
+    """
+
+    length: int = _static(4)
+    keys: Sequence[str] | None = _static(None)
+
+    stateful = True
+    observation_space = None
+
+    def __post_init__(self) -> None:
+        _validate(self, length=_STEPS, keys=optional(KEYS))
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        state, first = self.env.reset(key)
+        axis = _time_axis(self)
+        past = _on_keys(lambda x: jnp.stack([x] * self.length, axis), self.keys, first.obs)
+        return (state, past), first.replace(obs=past)
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        inner, now = self.env.step(key, state[0], action)
+        axis = _time_axis(self)
+        past = _on_keys(lambda x, past: _pushed(past, x, axis), self.keys, now.obs, state[1])
+        return (inner, past), now.replace(obs=past)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Noise(Wrapper):
+    """Gaussian noise of deviation `scale`, a number or an array, on observations that are floats.
+
+    Of a dict, `keys` chooses those to disturb. By default they are all but the privileged ones.
+    """
+
+    scale: float = dataclasses.field(default=0.01, kw_only=True)
+    keys: Sequence[str] | None = _static(None)
+
+    observation_space = None
+
+    def __post_init__(self) -> None:
+        _validate(self, keys=optional(KEYS))
+        if not is_traced(self.scale):
+            each = [NON_NEGATIVE.apply("Noise's scale", x) for x in np.ravel(self.scale)]
+            scale = np.reshape(each, np.shape(self.scale)) if np.ndim(self.scale) else each[0]
+            object.__setattr__(self, "scale", scale)
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        return self._disturbed(key, *self.env.reset(key))
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        return self._disturbed(key, *self.env.step(key, state, action))
+
+    def _disturbed(self, key: Array, state: PyTree, now: TimeStep) -> tuple[PyTree, TimeStep]:
+        streams = iter(range(_NOISE_STREAM, 2 * _NOISE_STREAM))
+
+        def noisy(x: Array) -> Array:
+            if not jnp.issubdtype(x.dtype, jnp.floating):
+                return x
+            noise = draw(jax.random.normal, derive(key, next(streams)), x.shape)
+            return x + (self.scale * noise).astype(x.dtype)
+
+        obs = _on_keys(noisy, _sensed(self, now.obs), now.obs)
+        if next(streams) == _NOISE_STREAM:
+            raise ValueError("Noise would do nothing: no observation that it disturbs is a float.")
+        return state, now.replace(obs=obs)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Delay(Wrapper):
+    """Each action takes effect `steps` steps late, or with `of="obs"` each observation arrives so.
+
+    Until then, the action is the middle of a Box or the first choice, and the observation is the
+    episode's first. Privileged observations are never late.
+    """
+
+    steps: int = _static(1)
+    of: str = _static("action")
+
+    stateful = True
+
+    def __post_init__(self) -> None:
+        _validate(self, of=one_of("action", "obs"))
+        if self.steps != 0:  # which is no delay, for sweeps that compare with it
+            _validate(self, steps=_STEPS)
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        state, first = self.env.reset(key)
+        if self.of == "action" and first.action_mask is not None:
+            raise ValueError("A late action may no longer be legal: use Delay(env, of='obs').")
+        waiting = self._idle() if self.of == "action" else first.obs
+        queue = jax.tree.map(lambda x: jnp.stack([jnp.asarray(x)] * (self.steps + 1)), waiting)
+        return (state, queue), first
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        inner, queue = state
+        if self.of == "action":
+            queue = _pushed(queue, action)
+            inner, now = self.env.step(key, inner, queue[0])
+            return (inner, queue), now
+        inner, now = self.env.step(key, inner, action)
+        queue = jax.tree.map(_pushed, queue, now.obs)
+        obs = _on_keys(lambda _, late: late[0], _sensed(self, now.obs), now.obs, queue)
+        return (inner, queue), now.replace(obs=obs)
+
+    def _idle(self) -> Array:
+        space: Any = getattr(self, "traced_action_space", None) or self.action_space
+        agents = (self.num_agents,) if _time_axis(self) else ()
+        if (bounds := bounds_of(space)) is not None:
+            box = BoxActions(tuple(space.shape), bounded=False)
+            return box.for_env(jnp.zeros((*agents, box.size), jnp.float32), *bounds)
+        choices: Any = read_action_space(self.action_space)
+        return choices.for_env(
+            jnp.zeros(agents + (len(choices.sizes),) * bool(choices.shape), jnp.int32)
+        )
+
+
+_KINDS = {kind.__name__: kind for kind in (History, Noise, Delay)}
+
+
+def wrapped(env: Any, wrappers: Sequence[Mapping[str, Any]]) -> Any:
+    """`env` inside the wrappers of `Config.wrappers`, of which the first is the innermost."""
+    for one in wrappers:
+        env = built(_KINDS, one, env)
+    return env
+
+
+def peeled(env: Any) -> tuple[Any, tuple]:
+    """The inverse of `wrapped`, for the built-in wrappers that lie outermost."""
+    found: list[dict] = []
+    while is_built_in(env):
+        own = {x.name: getattr(env, x.name) for x in dataclasses.fields(env) if x.name != "env"}
+        found.insert(0, {type(env).__name__: own})
+        env = env.env
+    return env, WRAPPERS.apply("wrappers", found)
+
+
+def is_built_in(env: Any) -> bool:
+    return type(env) in _KINDS.values()
+
+
+def _validate(wrapper: Wrapper, **validators: Any) -> None:
+    Wrapper.__post_init__(wrapper)
+    for name, validator in validators.items():
+        value = validator.apply(f"{type(wrapper).__name__}'s {name}", getattr(wrapper, name))
+        object.__setattr__(wrapper, name, value)
+
+
+def _time_axis(env: Wrapper) -> int:
+    """After any axis of agents."""
+    return int(getattr(env, "num_agents", None) is not None)
+
+
+def _pushed(queue: Array, newest: Any, axis: int = 0) -> Array:
+    rest = jax.lax.slice_in_dim(queue, 1, None, axis=axis)
+    return jnp.concatenate([rest, jnp.expand_dims(jnp.asarray(newest), axis)], axis)
+
+
+def _sensed(wrapper: Any, obs: PyTree) -> Collection[str] | None:
+    """The keys that the wrapper was given, or else all but the privileged ones."""
+    if (keys := vars(wrapper).get("keys")) is not None or not isinstance(obs, Mapping):
+        return keys
+    secret = getattr(wrapper, "privileged_obs", None) or ()
+    return [name for name in obs if name not in ([secret] if isinstance(secret, str) else secret)]
+
+
+def _on_keys(
+    function: Callable, keys: Collection[str] | None, obs: PyTree, *rest: PyTree
+) -> PyTree:
+    """`function` on the arrays of `obs` that `keys` names, or on all. The others are kept."""
+    if not isinstance(obs, Mapping):
+        if keys is not None:
+            raise ValueError(f"keys={keys} is not allowed: the observation is not a dict.")
+        return function(jnp.asarray(obs), *rest)
+    for name in set(keys or ()) - set(obs):
+        raise unknown_name("key of obs", name, obs)
+    chosen = obs if keys is None else keys
+    return {**obs} | {k: function(jnp.asarray(obs[k]), *(x[k] for x in rest)) for k in chosen}

@@ -1,0 +1,1 @@
+"""Runs and sweeps on the host, with their checkpoints, logs and progress."""

@@ -1,0 +1,31 @@
+"""What `run` and `resume` both do before the loop."""
+
+from collections.abc import Sequence
+
+from purejaxppo.config.config import Config
+from purejaxppo.experiments import memory
+from purejaxppo.experiments.parallel import ParallelRuns
+from purejaxppo.experiments.progress import Progress
+from purejaxppo.experiments.runs.banner import banner
+from purejaxppo.experiments.runs.loop import Callback
+from purejaxppo.train.build import Parts, make_learner
+from purejaxppo.train.evaluator import Evaluator
+
+
+def announced_runs(cfg: Config, seeds: range, parts: Parts, shown: Progress) -> ParallelRuns:
+    learner = make_learner(cfg, **parts)
+    parallel = ParallelRuns(learner, Evaluator(learner, parts.get("env")), len(seeds))
+    memory.check(parallel.least_memory(), memory.available(len(parallel.devices)))
+    shown.say(banner(parallel, seeds))
+    return parallel
+
+
+def compile_within_memory(parallel: ParallelRuns) -> None:
+    need = parallel.memory(evaluating=parallel.learner.cfg.eval_every is not None)
+    memory.check(need, memory.available(len(parallel.devices)))
+
+
+def checked_callbacks(callbacks: Sequence[Callback]) -> Sequence[Callback]:
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise ValueError(f"callbacks must be a list of functions, not {callbacks!r}.")
+    return callbacks

@@ -1,0 +1,57 @@
+"""What `run` and `resume` return."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from purejaxppo.config.config import Config
+from purejaxppo.experiments.cache import compilation_cache_on
+from purejaxppo.experiments.parallel import ParallelRuns
+from purejaxppo.networks.policy import Policy
+from purejaxppo.train.state import State
+from purejaxppo.types import Evaluation, Metrics, PyTree
+
+
+@dataclasses.dataclass(repr=False)
+class Result:
+    """As the output of `make_train`: with several seeds, every array has a first axis of them."""
+
+    config: Config
+    folder: Path | None
+    updates: int  # so far. Under `config.num_updates` if the run was stopped
+    diverged_seeds: list[int]
+    metrics: Metrics | None  # of the updates that this call made
+    evals: Evaluation | None
+    _parallel: ParallelRuns
+    _state: State
+
+    @property
+    def state(self) -> State:
+        return self._both[0]
+
+    @property
+    def policy(self) -> Policy:
+        return self._both[1]
+
+    @functools.cached_property
+    def _both(self) -> tuple[State, Policy]:
+        with compilation_cache_on():
+            return self._parallel.for_user(self._state)
+
+    def __repr__(self) -> str:
+        steps = self.updates * self.config.steps_per_update
+        saved = "" if self.folder is None else f", folder={str(self.folder)!r}"
+        return f"Result(seeds={self._parallel.size}, steps={steps:,}{saved})"
+
+
+def joined(chunks: list[PyTree]) -> PyTree:
+    """Chunks of [seeds, updates, ...] end to end, and without the first axis for one seed."""
+
+    def join(*parts: np.ndarray) -> np.ndarray:
+        whole = np.concatenate(parts, axis=1)
+        return whole[0] if len(whole) == 1 else whole
+
+    return jax.tree.map(join, *chunks) if chunks else None

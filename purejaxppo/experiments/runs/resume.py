@@ -1,0 +1,155 @@
+"""`resume`: bring back a run's state from its folder, and hand it to the loop."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from purejaxppo.config.config import Config
+from purejaxppo.config.validators import FLAG, LONG_COUNT, optional
+from purejaxppo.envs.parameters import as_saved
+from purejaxppo.experiments import hosts
+from purejaxppo.experiments.cache import compilation_cache_on
+from purejaxppo.experiments.logs.wandb import wandb_names
+from purejaxppo.experiments.progress import Progress
+from purejaxppo.experiments.runs.loop import Callback, Loop
+from purejaxppo.experiments.runs.preparing import (
+    announced_runs,
+    checked_callbacks,
+    compile_within_memory,
+)
+from purejaxppo.experiments.runs.recorder import Recorder
+from purejaxppo.experiments.runs.restoring import check_settings, reconciled
+from purejaxppo.experiments.runs.result import Result
+from purejaxppo.experiments.saving import checkpoints
+from purejaxppo.experiments.saving.arrays import under
+from purejaxppo.experiments.saving.folder import (
+    CONFIG,
+    FORMAT,
+    INIT_POLICY,
+    POLICY,
+    Manifest,
+    as_folder,
+    is_only_a_policy,
+    locked,
+    read_run,
+    versions,
+    way_to_resume,
+    write_run,
+)
+from purejaxppo.experiments.saving.policies import read_policy
+from purejaxppo.files import PathLike
+from purejaxppo.train.build import Parts, given_parts
+
+
+def resume(
+    folder: PathLike,
+    *,
+    total_timesteps: int | None = None,
+    num_devices: int | None = None,
+    kernels: str | None = None,
+    callbacks: Sequence[Callback] = (),
+    checkpoint_every: int | None = None,
+    wandb: str | None = None,
+    trust: bool = False,
+    progress: bool = True,
+    keep_metrics: bool = True,
+    **parts: Unpack[Parts],
+) -> Result:
+    """Go on from a run's last checkpoint, with the same own parts that it was started with.
+
+    With a new `total_timesteps`, the learning rate anneals over that. `trust` lets the folder give
+    its environment any text, as for `load_policy`. It logs to Weights & Biases only if `wandb`
+    names the project, or the folder does and is trusted.
+    """
+    folder, callbacks = as_folder(folder), checked_callbacks(callbacks)
+    shown = Progress(progress and hosts.leads())
+    before, manifest = read_run(folder, FLAG.apply("trust", trust))
+    if is_only_a_policy(folder):
+        raise _no_checkpoint(folder, "a sweep's best policy")
+    _check_parts(folder, manifest.own_parts, given_parts(parts))
+    manifest = dataclasses.replace(manifest, format=FORMAT)
+    changes = {"total_timesteps": total_timesteps, "num_devices": num_devices, "kernels": kernels}
+    cfg = before.replace(**{name: x for name, x in changes.items() if x is not None})
+    cfg = hosts.over_all_hosts(cfg)
+    if every := optional(LONG_COUNT).apply("checkpoint_every", checkpoint_every):
+        manifest = dataclasses.replace(manifest, checkpoint_every=every)
+    if wandb is not None:
+        manifest = dataclasses.replace(manifest, wandb=wandb_names(wandb, manifest.wandb))
+    logging = manifest if wandb is not None or trust else dataclasses.replace(manifest, wandb=None)
+    if manifest.wandb and not logging.wandb:
+        shown.say("This run logged to Weights & Biases. To go on there, add --wandb PROJECT.")
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(compilation_cache_on())
+        if last := _last_checkpoint(stack, folder):
+            check_settings(folder, cfg, last)
+        elif (folder / POLICY).exists():
+            raise _no_checkpoint(folder, "a trained policy")
+        done = last.update if last else 0
+        with as_saved():
+            parallel = announced_runs(cfg, manifest.seed_numbers, parts, shown)
+        shown.say(_resuming(before, cfg, manifest, done))
+        init_policy = None
+        if not last and (folder / INIT_POLICY).exists():
+            init_policy = read_policy(folder / INIT_POLICY, None, parts.get("agent"))[0]
+        state = parallel.init(manifest.seed_numbers, init_policy=init_policy)
+        if last:
+            state = parallel.restored(
+                reconciled(parallel.saved(state), under("state", last.arrays))
+            )
+        with hosts.together():
+            if done < cfg.num_updates:
+                compile_within_memory(parallel)
+            recorder = None
+            if hosts.leads():
+                write_run(folder, cfg, manifest)
+                recorder = Recorder(stack, folder, parallel, logging, last)
+        loop = Loop(
+            parallel, state, done, manifest, folder, recorder, shown, callbacks, keep_metrics
+        )
+        return loop.run()
+
+
+def _last_checkpoint(stack: contextlib.ExitStack, folder: Path) -> checkpoints.Checkpoint | None:
+    """The leader takes the lock and sets damaged ones aside. Only then do the others read."""
+    with hosts.together():
+        if hosts.leads():
+            stack.enter_context(locked(folder))
+            last = checkpoints.latest(folder)
+    with hosts.together():
+        if not hosts.leads():
+            last = checkpoints.latest(folder)
+    done = last.update if last else 0
+    if sum(hosts.highest(done, -done)):
+        raise ValueError(f"The processes see different checkpoints: all must share {folder}.")
+    return last
+
+
+def _no_checkpoint(folder: Path, held: str) -> ValueError:
+    return ValueError(
+        f"{folder} holds {held}, but no checkpoint to go on from. To train on, start a new run "
+        f"from {folder / CONFIG}, with --init-policy {folder}."
+    )
+
+
+def _check_parts(folder: Path, used: list[str], given: list[str]) -> None:
+    if missing := [name for name in used if name not in given]:
+        raise ValueError(
+            f"{folder} was trained with its own {', '.join(missing)}. Code is never loaded from "
+            f"a run, so give it again: {way_to_resume(folder, used)}."
+        )
+    if extra := [name for name in given if name not in used]:
+        raise ValueError(f"{folder} was trained without its own {extra[0]}: resume it without.")
+
+
+def _resuming(before: Config, cfg: Config, manifest: Manifest, done: int) -> str:
+    text = f"Resuming at {done * cfg.steps_per_update:,} of {cfg.total_timesteps:,} steps."
+    if cfg.total_timesteps != before.total_timesteps:
+        text += f" The total was {before.total_timesteps:,}."
+        if cfg.anneal_lr and cfg.adaptive_kl is None:
+            text += " The learning rate now anneals over the new one."
+    if newer := [k for k, v in versions().items() if manifest.versions.get(k, v) != v]:
+        text += f" It began with another {', '.join(newer)}, so rounding may differ."
+    return text

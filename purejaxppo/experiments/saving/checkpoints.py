@@ -1,0 +1,151 @@
+"""Orbax checkpoints, in `checkpoints/<updates so far>`."""
+
+import contextlib
+import errno
+import json
+import os
+import shutil
+import tempfile
+import time
+import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from purejaxppo.experiments.saving.arrays import Arrays
+from purejaxppo.experiments.saving.folder import CHECKPOINTS, FORMAT, check_format
+from purejaxppo.files import naming
+
+KEPT = 3
+_PARTIAL = "partial"
+
+
+class Checkpoint(NamedTuple):
+    update: int
+    settings: dict[str, Any]  # the `Config` that it was trained with
+    arrays: Arrays
+
+
+def save(folder: Path, checkpoint: Checkpoint) -> None:
+    """The older ones are touched only after this one is whole and has its name."""
+    root = (folder / CHECKPOINTS).absolute()
+    arrays = {name: x for name, x in checkpoint.arrays.items() if x.size}  # Orbax takes no others
+    header = {"format": FORMAT, "settings": checkpoint.settings}
+    header["checksum"] = _checksum(checkpoint._replace(arrays=arrays))
+    shutil.rmtree(root / _PARTIAL, ignore_errors=True)
+    try:
+        _check_room(root / _PARTIAL, sum(x.nbytes for x in arrays.values()))
+        with _plain_path(root / _PARTIAL) as plain:
+            _checkpointer().save(plain / "new", arrays)
+        (root / _PARTIAL / "new" / "header.json").write_text(json.dumps(header), encoding="utf-8")
+        (root / _PARTIAL / "new").rename(root / str(checkpoint.update))
+    except ValueError as error:  # as TensorStore reports a full disk
+        raise OSError(str(error).split(" [")[0]) from error
+    finally:
+        shutil.rmtree(root / _PARTIAL, ignore_errors=True)
+    for old in _numbered(root)[KEPT:]:
+        old.rename(root / _PARTIAL)  # at once, so that half a checkpoint never has a number
+        shutil.rmtree(root / _PARTIAL)
+
+
+def latest(folder: Path) -> Checkpoint | None:
+    """The newest that is whole, or None if the run has made none. Damaged ones are set aside."""
+    damaged: list[Path] = []
+    for path in _numbered((folder / CHECKPOINTS).absolute()):
+        if found := _read(path):
+            for bad in damaged:
+                aside = bad.rename(bad.with_name(f"damaged-{bad.name}-{time.time_ns()}"))
+                warnings.warn(
+                    f"The checkpoint of update {bad.name} is damaged, so the run goes on from "
+                    f"update {found.update}. It is kept as {aside}.",
+                    stacklevel=1,
+                )
+            return found
+        damaged.append(path)
+    if damaged:
+        raise ValueError(
+            f"Every checkpoint in {folder / CHECKPOINTS} is damaged. Restore a copy, or start a "
+            f"new run with --init-policy {folder}."
+        )
+    return None
+
+
+def _check_room(folder: Path, size: int) -> None:
+    """A full disk is then one plain error. Inside Orbax, each of its threads prints a traceback."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with naming(folder.parent), tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):  # it reserves the blocks without writing them
+            os.posix_fallocate(file.fileno(), 0, max(size, 1))
+        elif shutil.disk_usage(folder).free < size:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+@contextlib.contextmanager
+def _plain_path(folder: Path) -> Iterator[Path]:
+    """Another path to it, where TensorStore would take a backslash in a name for a separator."""
+    if "\\" not in folder.as_posix():
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "link")).symlink_to(folder)
+        yield link
+
+
+def _read(path: Path) -> Checkpoint | None:
+    """None if it is damaged. What may not be read is not damaged, so that error is raised."""
+    for part in (path, *path.rglob("*")):
+        if part.is_dir():
+            os.listdir(part)
+        elif part.is_file():
+            part.open("rb").close()
+    try:
+        header = json.loads((path / "header.json").read_bytes())
+        header["format"] += 0
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    check_format(path, header)
+    try:
+        with _plain_path(path) as plain:
+            found = Checkpoint(int(path.name), header["settings"], _checkpointer().restore(plain))
+        # TensorStore checks its index, but not the bytes of the arrays.
+        return (
+            _migrated(found, header["format"]) if _checksum(found) == header["checksum"] else None
+        )
+    except Exception:  # Orbax raises the bare class
+        return None
+
+
+def _migrated(checkpoint: Checkpoint, version: int) -> Checkpoint:
+    """With the names of the present format."""
+    if version > 1:
+        return checkpoint
+    old, new = "state.rule_state.pace.", "state.rule_state.schedule."
+    return checkpoint._replace(
+        arrays={k.replace(old, new): x for k, x in checkpoint.arrays.items()}
+    )
+
+
+def _checksum(checkpoint: Checkpoint) -> int:
+    total = zlib.crc32(json.dumps([checkpoint.update, checkpoint.settings]).encode())
+    for name, x in sorted(checkpoint.arrays.items()):
+        total = zlib.crc32(np.asarray(x).tobytes(), zlib.crc32(name.encode(), total))
+    return total
+
+
+def _numbered(root: Path) -> list[Path]:
+    """Newest first."""
+    found = [path for path in root.glob("*") if path.name.isdecimal()]
+    return sorted(found, key=lambda path: int(path.name), reverse=True)
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    # One process has all the arrays, so Orbax must not wait for the others.
+    own = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -1,0 +1,173 @@
+"""Policies on disk. A file describes its own networks, so reading it needs no environment."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import jax
+import jax.numpy as jnp
+
+from purejaxppo.config.built_ins import WRAPPERS
+from purejaxppo.config.config import Config
+from purejaxppo.config.files import as_data
+from purejaxppo.config.frozen import FrozenDict
+from purejaxppo.config.trust import untrusted
+from purejaxppo.config.validators import FLAG
+from purejaxppo.envs.actions import BoxActions, DiscreteActions
+from purejaxppo.experiments.saving.arrays import (
+    Arrays,
+    filled,
+    flattened,
+    misfits,
+    read_archive,
+    under,
+    write_archive,
+)
+from purejaxppo.experiments.saving.folder import (
+    BEST_POLICY,
+    FORMAT,
+    POLICY,
+    as_folder,
+    check_format,
+    read_run,
+)
+from purejaxppo.files import PathLike
+from purejaxppo.maths.statistics import Moments
+from purejaxppo.networks.model import Agent, Model
+from purejaxppo.networks.observations import Field, View
+from purejaxppo.networks.policy import EnvSpec, Policy
+from purejaxppo.trees import add_axis
+
+_ROLES = ("actor", "critic")
+
+
+def load_policy(
+    folder: PathLike,
+    *,
+    seed: int | None = None,
+    best: bool = False,
+    agent: Agent | None = None,
+    trust: bool = False,
+) -> Policy:
+    """The policy that a run last saved for `seed`, by default its first seed.
+
+    `best` takes the one that scored highest under `eval_every`. A run with users' own networks
+    needs them again as `agent`. `trust` lets the folder give its environment any text, which a
+    suite may take for a file or a module.
+    """
+    path = policy_file(as_folder(folder), best)
+    return read_policy(path, seed, agent, FLAG.apply("trust", trust))[0]
+
+
+def policy_file(folder: Path, best: bool) -> Path:
+    path = folder / (BEST_POLICY if best else POLICY)
+    if not path.is_file():
+        cfg, _ = read_run(folder)
+        if best and cfg.eval_every is None:
+            raise ValueError(f"{folder} has no best policy: that needs eval_every in training.")
+        raise ValueError(f"{folder} has saved no {path.name} yet: wait for the run, or resume it.")
+    return path
+
+
+def write_policies(
+    path: Path,
+    cfg: Config,
+    model: Model,
+    origin: EnvSpec,
+    seeds: Sequence[int],
+    arrays: Arrays,
+    offered: str | None = None,
+) -> None:
+    """`arrays` are the flattened policies, with a row for each seed."""
+    fields = {*model.actor_view.fields, *model.critic_view.fields}
+    if model.actor_view.is_dict:  # by default, the environment decided that
+        cfg = cfg.replace(actor_obs=model.actor_view.names)
+    header = {
+        "format": FORMAT,
+        "seeds": list(seeds),
+        "settings": as_data(cfg),
+        "origin": as_data(origin._asdict()),
+        "fields": [field._asdict() for field in sorted(fields)],
+        "is_dict": model.actor_view.is_dict,
+        "actions": dataclasses.asdict(model.actions),
+        "own_networks": [role for role in _ROLES if getattr(model, role).per_sample],
+        "offered": offered,
+    }
+    write_archive(path, header, arrays)
+
+
+def write_policy(path: Path, cfg: Config, policy: Policy, seed: int = 0) -> None:
+    """`cfg` need not be that of its networks: a new run may take only one of them."""
+    arrays = jax.device_get(flattened(add_axis(policy)))
+    own = {"normalize_obs": bool(policy.obs_moments), "normalize_value": bool(policy.value_moments)}
+    cfg = cfg.replace(**own, **policy.model.settings()) if policy.offered else cfg
+    write_policies(path, cfg, policy.model, policy.origin, [seed], arrays, policy.offered)
+
+
+def read_policy(
+    path: Path, seed: int | None, agent: Agent | None, trust: bool = False
+) -> tuple[Policy, Config]:
+    header, arrays = read_archive(path)
+    check_format(path, header)
+    seeds = header["seeds"]
+    if seed is not None and seed not in seeds:
+        held = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"only seed {seeds[0]}"
+        raise ValueError(f"{path.parent} has no seed {seed}: it holds {held}.")
+    row = 0 if seed is None else seeds.index(seed)
+    arrays = {name: x[row] for name, x in arrays.items()}
+    if not trust:
+        header["origin"]["env_params"] = untrusted(header["origin"]["env_params"])
+
+    cfg = Config(**header["settings"])
+    like = _structure(cfg, _model(path, cfg, header, agent or Agent()), header["origin"], arrays)
+    wanted = flattened(like)
+    for name, x in arrays.items():
+        if x.dtype.kind == "V" and name in wanted:  # NumPy's format has no name for bfloat16
+            arrays[name] = x.view(wanted[name].dtype)
+        else:  # it may have been saved under `jax_enable_x64`
+            arrays[name] = x.astype(jax.dtypes.canonicalize_dtype(x.dtype))
+    if wrong := misfits(wanted, arrays):
+        raise ValueError(f"{path} does not fit these networks: {wrong[0]} differs.")
+    return jax.device_put(filled(like, arrays)).replace(offered=header.get("offered")), cfg
+
+
+def _model(path: Path, cfg: Config, header: dict[str, Any], agent: Agent) -> Model:
+    own = header["own_networks"]
+    if own != [role for role in _ROLES if getattr(agent, role) is not None]:
+        given = ", ".join(f"{role}=..." for role in own)
+        cure = f"from Python, with agent=Agent({given})" if own else "without agent="
+        kind = f"its own {' and '.join(own)}" if own else "the default networks"
+        raise ValueError(f"{path.parent} was trained with {kind}: load it {cure}.")
+    view = View(tuple(Field(**_tuples(field)) for field in header["fields"]), header["is_dict"])
+    kind_of_actions = DiscreteActions if "sizes" in header["actions"] else BoxActions
+    return Model.build(cfg, agent, view, kind_of_actions(**_tuples(header["actions"])))
+
+
+def _structure(cfg: Config, model: Model, origin: dict[str, Any], arrays: Arrays) -> Policy:
+    """The shapes that such a policy has."""
+
+    def example() -> Policy:
+        number = jnp.float32(1)
+        return Policy(
+            params=model.init(jax.random.key(0), {"init_std": number}),
+            obs_moments=model.initial_moments() if cfg.normalize_obs else {},
+            value_moments=Moments.create() if cfg.normalize_value else None,
+            reward_moments=Moments.create() if under("reward_moments", arrays) else None,
+            obs_clip=arrays.get("obs_clip"),
+            min_std=arrays.get("min_std"),
+            bounds=(arrays["bounds.0"], arrays["bounds.1"]) if "bounds.0" in arrays else None,
+            env_params={unquote(name): x for name, x in under("env_params", arrays).items()},
+            model=model,
+            origin=EnvSpec(**origin)._replace(
+                env_params=FrozenDict(origin["env_params"]),
+                wrappers=WRAPPERS.apply("wrappers", origin.get("wrappers")),
+            ),
+        )
+
+    return jax.eval_shape(example)
+
+
+def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}

@@ -1,0 +1,55 @@
+"""`load_sweep`: a finished sweep, from its folder."""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from purejaxppo.config.validators import FLAG
+from purejaxppo.envs.parameters import as_saved
+from purejaxppo.experiments.saving.folder import SWEEP, as_folder, refuse_links_out
+from purejaxppo.experiments.sweeps.groups import Group, environments, make_groups
+from purejaxppo.experiments.sweeps.result import Sweep
+from purejaxppo.experiments.sweeps.store import Store, read_plan
+from purejaxppo.files import PathLike
+from purejaxppo.train.build import Parts, given_parts
+
+
+def load_sweep(
+    folder: PathLike,
+    *,
+    envs: Sequence[Any] | None = None,
+    trust: bool = False,
+    **parts: Unpack[Parts],
+) -> Sweep:
+    """What `sweep` returned. Only `best` needs users' own environments and parts again.
+
+    `trust` lets the folder give its environments any text, as for `load_policy`.
+    """
+    folder, given = as_folder(folder), given_parts(parts)
+    if not (folder / SWEEP).is_file():
+        raise ValueError(f"{folder} is not a sweep: it has no {SWEEP}.")
+    plan, own_parts, objects = read_plan(folder, FLAG.apply("trust", trust))
+    refuse_links_out(folder)
+    store = Store(folder, plan, own_parts, objects, kept=True)
+    if len(store.outcomes) < plan.size:
+        raise ValueError(
+            f"{folder} has {len(store.outcomes):,} of its {plan.size:,} runs. The same sweep call "
+            "or command goes on with it."
+        )
+
+    def groups() -> list[Group]:
+        names = list(dict.fromkeys(cell.env for cell in plan.cells))
+        found = environments(
+            plan.base, envs or (None if "env" in given else names), parts.get("env")
+        )
+        unnamed = [name for name, own in found.items() if own is not None]
+        if (given, list(found), unnamed) != (own_parts, names, objects):
+            needed = own_parts + ["envs"] * bool(objects and "env" not in own_parts)
+            cure = ", ".join([repr(str(folder)), *(f"{name}=..." for name in needed)])
+            raise ValueError(
+                f"`best` needs what the sweep ran with, in {', '.join(names)}. Code is never "
+                f"loaded from a folder, so call load_sweep({cure})."
+            )
+        with as_saved():
+            return make_groups(plan, found, parts)
+
+    return Sweep(plan, groups, store)

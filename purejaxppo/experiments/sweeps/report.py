@@ -1,0 +1,35 @@
+"""The tables, pictures and best run that a finished sweep leaves in its folder."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from purejaxppo.experiments.saving.folder import BEST, CHECKPOINTS, POLICY, Manifest, write_run
+from purejaxppo.experiments.saving.policies import write_policy
+from purejaxppo.experiments.sweeps.result import Sweep
+from purejaxppo.experiments.sweeps.store import CURVES, RUNS, SENSITIVITY, SUMMARY
+from purejaxppo.files import write_text
+
+
+def write_report(folder: Path, result: Sweep, own_parts: list[str], swept: bool) -> None:
+    _write_table(folder / RUNS, result.runs())
+    _write_table(folder / SUMMARY, result.summary())
+    result.plot(folder / CURVES)
+    if swept:
+        result.plot_sensitivity(folder / SENSITIVITY)
+    # As a run's folder, which every command takes. If the user has trained it on, it is theirs.
+    if result.has_best and not (folder / BEST / CHECKPOINTS).exists():
+        best = result.best
+        write_policy(folder / BEST / POLICY, best.config, best.policy, best.seed)
+        write_run(
+            folder / BEST, best.config, Manifest(seed=best.seed, seeds=1, own_parts=own_parts)
+        )
+
+
+def _write_table(path: Path, table: pd.DataFrame) -> None:
+    def as_text(cell: Any) -> Any:
+        """A spreadsheet would run text that begins like a formula."""
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+    write_text(path, table.astype(object).map(as_text).to_csv(index=False, lineterminator="\n"))

@@ -1,0 +1,227 @@
+"""`Sweep`: the finished runs, with their statistics."""
+
+import functools
+import html
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from purejaxppo.config.validators import unknown_name
+from purejaxppo.experiments.sweeps.best import Best, as_policies, fresh_scores
+from purejaxppo.experiments.sweeps.groups import Group
+from purejaxppo.experiments.sweeps.plan import Plan
+from purejaxppo.experiments.sweeps.store import Store
+from purejaxppo.files import PathLike
+from purejaxppo.maths.estimates import Estimate, iqm, probability_of_improvement
+from purejaxppo.train.scores import Score
+from purejaxppo.viz.curves import Curve, draw_curves, panels, saved
+from purejaxppo.viz.sensitivity import draw_sensitivity, short
+
+_MOST_SHOWN = 8
+
+
+class Sweep:
+    """In every statistic, a diverged run counts as the lowest score of its environment."""
+
+    def __init__(self, plan: Plan, groups: Callable[[], Sequence[Group]], store: Store) -> None:
+        """Only the best setting's policies need the `groups`."""
+        self._plan, self._groups, self._store = plan, functools.cache(groups), store
+        self.envs = list(dict.fromkeys(cell.env for cell in plan.cells))
+        outcomes = [store.outcomes[run] for run in range(plan.size)]
+        shape = (len(self.envs), len(plan.settings), len(plan.seeds))
+        score = Score(*np.transpose([outcome.score for outcome in outcomes]).reshape(3, *shape))
+        self._lowest = score.lowest.min(axis=(1, 2), keepdims=True)
+        self._raw = score.among(self._lowest)
+        episodes = np.reshape([cell.cfg.eval_episodes for cell in plan.cells], (*shape[:2], 1))
+        self._broken = np.rint(score.broken * episodes).astype(int)
+        self._diverged = np.reshape([outcome.diverged for outcome in outcomes], shape)
+        self._floor = self._raw.min(axis=(1, 2), keepdims=True)
+        self._scores = np.where(self._diverged, self._floor, self._raw)
+        if self._broken.any():
+            warnings.warn(
+                f"The simulator failed in {self._broken.sum():,} of the episodes that scored this "
+                "sweep. Each counts as the lowest episode of all: see the column `broken`.",
+                stacklevel=1,
+            )
+
+    # Tables
+
+    def runs(self) -> pd.DataFrame:
+        """A row for each run. A diverged one has the score of its last finite policy."""
+        seeds = self._plan.seeds
+        table = self._cells().loc[lambda cells: cells.index.repeat(len(seeds))]
+        return table.reset_index(drop=True).assign(
+            seed=np.resize(seeds, len(table)),
+            score=self._raw.ravel(),
+            diverged=self._diverged.ravel(),
+            **self._broken_column(()),
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each setting, in each environment: its seeds' IQM, and a 95% interval."""
+        return self._cells().assign(
+            **self._columns(self._estimates, self._diverged.sum(-1)), **self._broken_column(2)
+        )
+
+    def overall(self) -> pd.DataFrame:
+        """A row for each setting, over all environments, whose scores are scaled from 0 to 1."""
+        estimates = iqm(list(self._scaled))
+        columns = self._columns(estimates, self._diverged.sum((0, 2)), self._hopeless.all(0))
+        return (
+            self._cells()
+            .drop(columns="env", errors="ignore")[: len(self._plan.settings)]
+            .assign(**columns, **self._broken_column((0, 2)))
+        )
+
+    def curves(self) -> pd.DataFrame:
+        """The learning curves that `plot` draws, with a row for each point of each run."""
+        outcomes = [self._store.outcomes[run] for run in range(self._plan.size)]
+        points = {"step": [x.steps for x in outcomes], "return": [x.curve for x in outcomes]}
+        table = self.runs().drop(columns=["score", "diverged", "broken"], errors="ignore")
+        table = table.loc[table.index.repeat([len(x.steps) for x in outcomes])]
+        columns = {name: np.concatenate(each) for name, each in points.items()}
+        return table.reset_index(drop=True).assign(**columns)
+
+    def probability_of_improvement(self, setting: int, over: int) -> Estimate:
+        """That a run of one setting beats a run of another. They go by the tables' `setting`."""
+        self._check_numbers([setting, over])
+        # A diverged run loses even to the lowest score.
+        scores = np.where(self._diverged, self._floor - 1 - np.abs(self._floor), self._raw)
+        ours, theirs = list(scores[:, int(setting)]), list(scores[:, int(over)])
+        return Estimate(*map(float, probability_of_improvement(ours, theirs)))
+
+    # The winner
+
+    @functools.cached_property
+    def best(self) -> Best:
+        """The setting with the highest IQM: over several environments, as run in the first."""
+        scores = iqm(list(self._scaled)).value
+        return self._rescored(0, self._winner(scores, slice(None)))
+
+    def best_in(self, env: str) -> Best:
+        """The best setting for one of several environments."""
+        if env not in self.envs:
+            raise unknown_name("environment", env, self.envs)
+        row = self.envs.index(env)
+        return self._rescored(row, self._winner(self._estimates.value[row], slice(row, row + 1)))
+
+    @property
+    def has_best(self) -> bool:
+        """False if no setting has, in every environment, a seed that did not diverge."""
+        return not self._hopeless.any(0).all()
+
+    # Pictures
+
+    def plot(self, out: PathLike | None = None, *, settings: Sequence[int] | None = None) -> Figure:
+        """The learning curves of the best settings, or of those with these numbers."""
+        if settings is not None:
+            self._check_numbers(settings)
+        figure, grid = panels(1, len(self.envs), (7.2, 4.8))
+        count = len(self._plan.settings)
+        base = self._plan.base
+        measure = f"{base.score or 'return'} in {'evaluation' if base.eval_every else 'training'}"
+        for row, (env, axes) in enumerate(zip(self.envs, grid.flat, strict=True)):
+            best = np.argsort(-self._estimates.value[row], kind="stable")[:_MOST_SHOWN]
+            cut = settings is None and len(best) < count
+            title = f"{env}: the best {len(best)} of {count}" if cut else env
+            shown = best if settings is None else settings
+            draw_curves(axes, [self._curve(row, int(x)) for x in shown], title, measure)
+        return saved(figure, out)
+
+    def plot_sensitivity(self, out: PathLike | None = None) -> Figure:
+        """Each setting's score against each swept name."""
+        names, summary = self._plan.names, self.summary()
+        if not names:
+            raise ValueError("There is no sensitivity to plot: this sweep has no grid or random.")
+        figure, grid = panels(len(self.envs), len(names), (4.6, 3.8))
+        for row, env in enumerate(self.envs):
+            own = summary[summary.index // len(self._plan.settings) == row]
+            for axes, name in zip(grid[row], names, strict=True):
+                values = [setting[name] for setting in self._plan.settings]
+                draw_sensitivity(axes, name, values, own, env)
+        return saved(figure, out)
+
+    def __repr__(self) -> str:
+        sizes = f"settings={len(self._plan.settings)}, seeds={len(self._plan.seeds)}"
+        return f"Sweep(envs={self.envs}, {sizes}, diverged={self._diverged.sum()})"
+
+    def _repr_html_(self) -> str:
+        """The best rows of the summary."""
+        best = self.summary().sort_values("iqm", ascending=False, kind="stable")[:_MOST_SHOWN]
+        table = best.to_html(index=False, float_format="{:.4g}".format)
+        return f"<code>{html.escape(repr(self))}</code>{table}"
+
+    def _check_numbers(self, settings: Sequence[int]) -> None:
+        count = len(self._plan.settings)
+        if np.ndim(settings) != 1 or not all(number in range(count) for number in settings):
+            raise ValueError(
+                f"Settings go by number, from 0 to {count - 1}: see summary(), and best.setting."
+            )
+
+    @functools.cached_property
+    def _estimates(self) -> Estimate:
+        """Each [environments, settings]."""
+        return iqm([self._scores])
+
+    @property
+    def _hopeless(self) -> np.ndarray:
+        return np.asarray(self._diverged.all(-1))
+
+    @property
+    def _scaled(self) -> np.ndarray:
+        above = self._scores - self._floor
+        highest = above.max(axis=(1, 2), keepdims=True)
+        return above / np.where(highest > 0, highest, 1)
+
+    def _cells(self) -> pd.DataFrame:
+        plan = self._plan
+        rows = [{"env": x.env, "setting": x.setting} | plan.settings[x.setting] for x in plan.cells]
+        table = pd.DataFrame(rows)
+        for name in plan.names:  # pandas would make NaN of an option that is off
+            if any(row[name] is None for row in rows):
+                table[name] = pd.Series([row[name] for row in rows], dtype=object)
+        return table if len(self.envs) > 1 else table.drop(columns="env")
+
+    def _columns(self, estimates: Estimate, diverged: np.ndarray, blank: Any = None) -> dict:
+        blank = self._hopeless if blank is None else blank
+        figures = (np.where(blank, np.nan, x).ravel() for x in estimates)
+        named = dict(zip(("iqm", "ci_low", "ci_high"), figures, strict=True))
+        return named | {"diverged": diverged.ravel()}
+
+    def _broken_column(self, axes: Any) -> dict[str, np.ndarray]:
+        return {"broken": self._broken.sum(axes).ravel()} if self._broken.any() else {}
+
+    def _winner(self, scores: np.ndarray, envs: slice) -> int:
+        diverged, broken = self._diverged[envs], self._broken[envs]
+        able = np.flatnonzero(~diverged.all(-1).any(0))
+        if not able.size:
+            raise ValueError("There is no best setting: in each, every seed diverged.")
+        return int(max(able, key=lambda x: (scores[x], -diverged[:, x].sum(), -broken[:, x].sum())))
+
+    def _rescored(self, env: int, setting: int) -> Best:
+        plan, cell = self._plan, env * len(self._plan.settings) + setting
+        group, cfg = next(x for x in self._groups() if cell in x.overrides), plan.cells[cell].cfg
+        policies = as_policies(group, cfg, self._store.policies(plan.runs(cell)))
+        fresh = fresh_scores(group, policies, plan.seeds).among(self._lowest[env].item())
+        diverged = self._diverged[env, setting]
+        score = iqm([np.where(diverged, min(self._floor[env].item(), *fresh), fresh)])
+
+        healthy = [x for x in np.argsort(self._raw[env, setting], kind="stable") if not diverged[x]]
+        median = healthy[(len(healthy) - 1) // 2]
+        policy = jax.device_put(jax.tree.map(lambda x: x[median], policies))
+        score, changes = Estimate(*map(float, score)), dict(plan.settings[setting])
+        return Best(cfg, policy, plan.seeds[median], score, setting, changes)
+
+    def _curve(self, env: int, setting: int) -> Curve:
+        runs = self._plan.runs(env * len(self._plan.settings) + setting)
+        outcomes = [self._store.outcomes[run] for run in runs]
+        label = ", ".join(f"{k}={short(x)}" for k, x in self._plan.settings[setting].items())
+        if diverged := self._diverged[env, setting].sum():
+            label += f" ({diverged} diverged)"
+        curves = np.stack([outcome.curve for outcome in outcomes])
+        return Curve(label or f"{len(runs)} seeds", outcomes[0].steps, curves)

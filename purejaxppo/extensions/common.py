@@ -1,0 +1,34 @@
+"""What several of the built-in extensions need."""
+
+from collections.abc import Mapping
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+
+class MLP(nn.Module):
+    """Two hidden layers, along the last axis."""
+
+    width: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for _ in range(2):
+            x = nn.relu(nn.Dense(self.width, kernel_init=nn.initializers.he_normal())(x))
+        return nn.Dense(self.outputs)(x)
+
+
+def mean(x: jax.Array, mask: jax.Array) -> jax.Array:
+    """Over the samples that count."""
+    return jnp.where(mask, x, 0).sum() / jnp.maximum(mask.sum(), 1)
+
+
+def named(info: Mapping[str, jax.Array], name: str, user: str) -> jax.Array:
+    """`info[name]`, or an error that says who needs it."""
+    if name not in info:
+        raise ValueError(
+            f"{user} needs {name!r} in the environment's info, which has {list(info)}."
+        )
+    return info[name]

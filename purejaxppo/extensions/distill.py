@@ -1,0 +1,60 @@
+"""Learning from a teacher on the student's own rollouts (Schmitt et al., arXiv 1803.03835)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxppo import Batch, Outputs, Policy, Rollout
+from purejaxppo.extensions.common import mean
+
+
+@struct.dataclass
+class Distill:
+    """The loss gains coef · KL(teacher‖student).
+
+    The teacher takes its own keys of the observation, so it may see what the student cannot. Where
+    the student has a `History` of a key and the teacher had none, it takes the newest entry.
+
+    Attributes:
+        teacher: a trained policy, with the student's kind of action distribution.
+        coef: the term's weight.
+    """
+
+    teacher: Policy = struct.field(kw_only=True)
+    coef: float = 1.0
+
+    def init(self, key: jax.Array, rollout: Rollout) -> tuple[None, Any]:
+        """The state is the teacher's memory, if it has one."""
+        if not isinstance(self.teacher, Policy):
+            raise ValueError(f"Distill's teacher must be a policy, not {type(self.teacher)}.")
+        rows, memory = rollout.reward.shape[1], self.teacher.initial_carry()["actor"]
+        return None, jax.tree.map(lambda x: jnp.broadcast_to(x, (rows, *x.shape)), memory)
+
+    def on_batch(self, params: None, memory: Any, batch: Batch) -> tuple:
+        obs = _as_seen(self.teacher.example_obs(), batch.obs)
+        dist, memories = self.teacher.dists(obs, memory, batch.start, batch.action_mask)
+        theirs, ours = (jax.tree.map(jnp.shape, x) for x in (dist, batch.dist))
+        if theirs != ours:
+            raise ValueError(f"Distill's teacher acts by {theirs}, but the student by {ours}.")
+        return jax.tree.map(lambda x: x[-1], memories), batch.replace(extras={"teacher": dist}), {}
+
+    def loss(
+        self, params: None, memory: Any, batch: Batch, outputs: Outputs, key: jax.Array
+    ) -> tuple[jax.Array, dict]:
+        kl = mean(batch.extras["teacher"].kl(outputs.dist), batch.mask)
+        return self.coef * kl, {"kl": kl}
+
+
+def _as_seen(example: Any, obs: Any) -> Any:
+    """What the teacher needs of `obs` [T, B, ...]."""
+    if isinstance(example, dict) and isinstance(obs, dict) and set(example) <= set(obs):
+        return {name: _as_seen(x, obs[name]) for name, x in example.items()}
+    if not isinstance(example, dict) and not isinstance(obs, dict):
+        if example.shape == obs.shape[2:]:
+            return obs
+        if example.shape == obs.shape[3:]:
+            return obs[:, :, -1]
+    wanted, found = jax.tree.map(jnp.shape, example), jax.tree.map(lambda x: x.shape[2:], obs)
+    raise ValueError(f"Distill's teacher needs observations of shape {wanted}, not {found}.")

@@ -1,1 +1,0 @@
-"""All that happens between compiled calls: runs, files, sweeps, pictures and export."""

@@ -1,3 +1,0 @@
-"""Pictures of runs and sweeps. They need no display, and leave pyplot alone."""
-
-POINTS = 100  # of a curve, at most. Each is the mean over a stretch of updates

@@ -1,0 +1,1 @@
+"""Torsos, memory and heads, and the policy that they make."""

@@ -1,0 +1,173 @@
+"""`Model`: the structure of an actor and its critic, without any numbers."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+
+from purejaxppo.config.config import Config
+from purejaxppo.envs.actions import Actions, BoxActions
+from purejaxppo.maths.statistics import Moments
+from purejaxppo.networks.layers import Dense
+from purejaxppo.networks.network import Memory, Network, Torso
+from purejaxppo.networks.observations import View
+from purejaxppo.speed.keys import streams
+from purejaxppo.speed.orthogonal import orthogonal_matrices
+from purejaxppo.types import Array, PyTree, Scalars
+
+_GAINS = {"torso": math.sqrt(2), "memory": 1.0}
+# A small last layer starts the policy near uniform, whatever the observations.
+_HEAD_GAINS = {"actor": 0.01, "critic": 1.0}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Agent:
+    """Users' own Flax modules, in linen or NNX. Either may be left to the default.
+
+    Each is written for one observation, which it gets as standardised floats. The actor returns
+    the parameters of the action distribution, and the critic one number. A recurrent module
+    follows Flax's cells: it has `initialize_carry(key, input_shape)`, and maps `(carry, obs)` to
+    `(carry, output)`. In place of an NNX module, a class or a function that takes `rngs` gives each
+    seed its own first weights.
+    """
+
+    actor: Any = None
+    critic: Any = None
+
+    def __post_init__(self) -> None:
+        for role, module in (("actor", self.actor), ("critic", self.critic)):
+            if not isinstance(module, nn.Module | None):
+                from purejaxppo.networks.nnx import is_nnx
+
+                if is_nnx(module):
+                    continue
+                raise ValueError(
+                    f"Agent's {role} must be a Flax linen module, an NNX one, or a function from "
+                    f"`rngs` to an NNX one, not {module!r}."
+                )
+            if method := getattr(module, "initialize_carry", None):
+                try:
+                    inspect.signature(method).bind("key", "input_shape")
+                except TypeError:
+                    raise ValueError(
+                        f"{type(module).__name__}.initialize_carry must take (key, input_shape)."
+                    ) from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """The networks, what each sees, and the actions that the actor chooses among."""
+
+    actor: Network
+    critic: Network  # only a head, if `shared`
+    actor_view: View
+    critic_view: View
+    actions: Actions
+    shared: bool
+
+    @classmethod
+    def build(cls, cfg: Config, agent: Agent, whole: View, actions: Actions) -> Self:
+        """From the settings, any modules of the user's, and the whole observation."""
+        if isinstance(actions, BoxActions):
+            actions = dataclasses.replace(
+                actions, family=cfg.action_dist, state_dependent_std=cfg.state_dependent_std
+            )
+        actor_view = whole.only("actor_obs", cfg.actor_obs)
+        critic_keys = cfg.critic_obs or (cfg.actor_obs if cfg.share_torso else None)
+
+        def network(module: Any, hidden: Sequence[int], head: Dense) -> Network:
+            if module is not None:
+                return Network.from_module(module)
+            torso = Torso(tuple(hidden), cfg.activation, cfg.layer_norm, cfg.torso == "cnn")
+            memory = Memory(cfg.rnn, cfg.rnn_size, cfg.rnn_layers) if cfg.rnn else None
+            return Network(torso, memory, head)
+
+        actor = network(agent.actor, cfg.hidden, Dense(actions.num_outputs))
+        critic_hidden = cfg.hidden if cfg.critic_hidden is None else cfg.critic_hidden
+        critic = network(agent.critic, critic_hidden, Dense(1))
+        if cfg.share_torso:
+            critic = Network(head=critic.head)
+        critic_view = whole.only("critic_obs", critic_keys)
+        return cls(actor, critic, actor_view, critic_view, actions, cfg.share_torso)
+
+    def settings(self) -> dict[str, Any]:
+        """The inverse of `build`: the settings that decided these networks."""
+        found: dict[str, Any] = {"share_torso": self.shared}
+        if isinstance(self.actions, BoxActions):
+            found["action_dist"] = self.actions.family
+            found["state_dependent_std"] = self.actions.state_dependent_std
+        for role in ("actor", "critic"):
+            _, network, view = self.body(role)
+            found[f"{role}_obs"] = view.names if view.is_dict else None
+            if not network.per_sample:
+                found["hidden" if role == "actor" else "critic_hidden"] = network.torso.hidden
+                found |= network.settings()
+        return found
+
+    @property
+    def recurrent(self) -> bool:
+        return self.actor.memory is not None or self.critic.memory is not None
+
+    @property
+    def has_std(self) -> bool:
+        return isinstance(self.actions, BoxActions) and self.actions.has_std
+
+    def body(self, role: str) -> tuple[str, Network, View]:
+        """Whose torso and memory give the features of `role`, that network, and what it sees."""
+        if role == "actor" or self.shared:
+            return "actor", self.actor, self.actor_view
+        return "critic", self.critic, self.critic_view
+
+    def init(self, key: Array, settings: Scalars, bounds: tuple | None = None) -> PyTree:
+        """The first parameters. With `bounds`, a Gaussian's mean starts inside them."""
+        actor_key, critic_key, kernel_key = streams(key, 3)
+        actor, features, outputs = self.actor.init(actor_key, self._example("actor"))
+        seen = features if self.shared else self._example("critic")
+        critic, _, value = self.critic.init(critic_key, seen)
+        _check_output("actor", outputs, self.actions.num_outputs)
+        _check_output("critic", value, 1)
+        if isinstance(self.actions, BoxActions) and self.has_std:
+            above_floor = jnp.maximum(settings["init_std"] - settings.get("min_std", 0.0), 1e-6)
+            actor["log_std"] = jnp.full(self.actions.size, jnp.log(above_floor), jnp.float32)
+            if bounds and not self.actions.bounded and not self.actor.per_sample:
+                bias = actor["head"]["bias"].at[: self.actions.size]
+                actor["head"]["bias"] = bias.set(self.actions.first_mean(*bounds))
+        return self._initialized(kernel_key, {"actor": actor, "critic": critic})
+
+    def _initialized(self, key: Array, params: PyTree) -> PyTree:
+        flat = traverse_util.flatten_dict(params, keep_empty_nodes=True)
+        ours = [role for role in params if not getattr(self, role).per_sample]
+        paths = sorted(path for path in flat if path[0] in ours and path[-1] == "kernel")
+        shapes = [(math.prod(flat[path].shape[:-1]), flat[path].shape[-1]) for path in paths]
+        for path, matrix in zip(paths, orthogonal_matrices(key, shapes), strict=True):
+            gain = _HEAD_GAINS[path[0]] if path[1] == "head" else _GAINS[path[1]]
+            flat[path] = gain * matrix.reshape(flat[path].shape)
+        for path in flat:
+            if path[0] in ours and path[-2:] == ("hf", "bias"):
+                flat[path] += 1  # an LSTM's forget gate starts open, or it forgets before it learns
+        return traverse_util.unflatten_dict(flat)
+
+    def initial_carry(self) -> dict[str, PyTree]:
+        roles = ("actor", "critic")
+        return {role: self.body(role)[1].initial_carry(self._example(role)) for role in roles}
+
+    def initial_moments(self) -> dict[str, Moments]:
+        return {**self.actor_view.initial_moments(), **self.critic_view.initial_moments()}
+
+    def _example(self, role: str) -> PyTree:
+        view = self.body(role)[2]
+        return view.inputs(view.example(), {}, None)
+
+
+def _check_output(role: str, output: Any, size: int) -> None:
+    if not isinstance(output, jax.Array) or output.size != size:
+        found = f"shape {output.shape}" if isinstance(output, jax.Array) else type(output).__name__
+        raise ValueError(
+            f"The {role} must return an array of {size} numbers for one observation, not {found}."
+        )

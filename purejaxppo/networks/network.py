@@ -1,0 +1,180 @@
+"""A network is a torso, an optional memory and a head, run over [L, B] sequences."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
+
+from purejaxppo.networks.layers import Conv, Dense
+from purejaxppo.networks.observations import is_image
+from purejaxppo.trees import add_axis, fold, select, unfold, zeros_like
+from purejaxppo.types import Array, PyTree
+
+# Features, window and stride: MinAtar's network for grids, and DQN's for images that can take it.
+_GRID_LAYERS = ((16, 3, 1),)
+_IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALLEST_IMAGE = 36
+
+
+class Torso(nn.Module):
+    """Convolutions on each image if `convolve`, then dense layers on everything."""
+
+    hidden: tuple[int, ...]
+    activation: str
+    layer_norm: bool
+    convolve: bool
+
+    @nn.compact
+    def __call__(self, inputs: PyTree) -> Array:
+        parts = [
+            self._convolved(x) if self.convolve and is_image(x.shape[1:]) else x
+            for x in jax.tree.leaves(inputs)
+        ]
+        x = jnp.concatenate([part.reshape(len(part), -1) for part in parts], axis=-1)
+        for width in self.hidden:
+            x = self._activated(Dense(width)(x))
+        return x
+
+    def _convolved(self, x: Array) -> Array:
+        x = x if x.ndim == 4 else x[..., None]
+        layers = _IMAGE_LAYERS if min(x.shape[1:3]) >= _SMALLEST_IMAGE else _GRID_LAYERS
+        for features, size, stride in layers:
+            window = (min(size, x.shape[1]), min(size, x.shape[2]))
+            x = self._activated(Conv(features, window, stride)(x))
+        return x
+
+    def _activated(self, x: Array) -> Array:
+        x = nn.LayerNorm(dtype=x.dtype)(x) if self.layer_norm else x
+        return getattr(nn, self.activation)(x)
+
+
+class Memory(nn.Module):
+    """One step of a stack of GRU or LSTM cells."""
+
+    kind: str
+    size: int
+    layers: int
+
+    def initialize_carry(self, key: Array, input_shape: tuple[int, ...]) -> PyTree:
+        zeros = jnp.zeros(self.size, jnp.float32)
+        return (zeros if self.kind == "gru" else (zeros, zeros),) * self.layers
+
+    @nn.compact
+    def __call__(self, carry: PyTree, x: Array) -> tuple[PyTree, Array]:
+        kind: Any = nn.GRUCell if self.kind == "gru" else nn.OptimizedLSTMCell
+        states, unset = [], nn.initializers.zeros
+        # Whatever the precision of its products, the carry stays float32.
+        cell = functools.partial(
+            kind, kernel_init=unset, recurrent_kernel_init=unset, dtype=x.dtype
+        )
+        for state in carry:
+            state, x = cell(self.size)(state, x)
+            states.append(state)
+        return tuple(states), x
+
+
+def further(returned: Any) -> dict[str, PyTree]:
+    """A user's module may return `(output, {name: array})`. This is the dict, or an empty one."""
+    return dict(returned[1]) if _has_further(returned) else {}
+
+
+def main(returned: Any) -> Any:
+    """And this is the output."""
+    return returned[0] if _has_further(returned) else returned
+
+
+def _has_further(returned: Any) -> bool:
+    return isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping)
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """The actor or the critic. A user's module is its torso or its memory, with no head."""
+
+    torso: Any = None
+    memory: Any = None
+    head: nn.Module | None = None
+    per_sample: bool = False  # users write their modules for one observation; ours take rows
+
+    @classmethod
+    def from_module(cls, module: Any) -> Self:
+        """A user's whole network. It is recurrent if it has `initialize_carry`, as Flax's cells."""
+        if not isinstance(module, nn.Module):
+            from purejaxppo.networks.nnx import FromNNX  # few need NNX, which is slow to import
+
+            module = FromNNX(module)
+        if hasattr(module, "initialize_carry"):
+            return cls(memory=module, per_sample=True)
+        return cls(torso=module, per_sample=True)
+
+    def settings(self) -> dict[str, Any]:
+        """Of one of our own: the settings that it shares with the other network."""
+        torso, memory = self.torso, self.memory
+        found = {"activation": torso.activation, "layer_norm": torso.layer_norm}
+        found |= {"torso": "cnn" if torso.convolve else "mlp", "rnn": memory and memory.kind}
+        return found | ({"rnn_size": memory.size, "rnn_layers": memory.layers} if memory else {})
+
+    def initial_carry(self, inputs: PyTree) -> PyTree:
+        """Zeros, for one sequence whose single inputs look like `inputs`."""
+        if self.memory is None:
+            return ()
+        shape = jax.tree.map(jnp.shape, inputs)
+        make = self.memory.initialize_carry
+        return zeros_like(jax.eval_shape(lambda: make(jax.random.key(0), shape)))
+
+    def init(self, key: Array, inputs: PyTree) -> tuple[PyTree, Array, Array]:
+        """Parameters, and the features and output, for one sample's `inputs`.
+
+        The kernels of our own modules are left for `Model.init` to fill.
+        """
+        params = {}
+
+        def run(name: str, *args: PyTree) -> PyTree:
+            init = getattr(self, name).init_with_output
+            if self.per_sample:
+                # One run at a time: a user's initialiser may be a QR, which deadlocks under vmap.
+                result, variables = sequential_vmap(init)(key, *args)
+            else:
+                result, variables = init(key, *add_axis(args))
+            if set(variables) - {"params"}:
+                raise ValueError(f"A network may hold only params, not {list(variables)}.")
+            params[name] = variables.get("params", {})
+            return result if self.per_sample else jax.tree.map(lambda x: x[0], result)
+
+        x = run("torso", inputs) if self.torso else inputs
+        x = run("memory", self.initial_carry(inputs), x)[1] if self.memory else x
+        return params, x, run("head", x) if self.head else main(x)
+
+    def features(
+        self, params: PyTree, inputs: PyTree, carry: PyTree, start: Array
+    ) -> tuple[Array, PyTree]:
+        """Features [L, B, F], and the carry after each step. `start` [L, B] zeroes it before."""
+        x = inputs
+        if self.torso:
+            x = unfold(self._apply("torso", params, fold(x)), len(start))
+        if self.memory is None:
+            return x, ()
+
+        def remember(carry: PyTree, now: tuple[PyTree, Array]) -> tuple[PyTree, tuple]:
+            x, start = now
+            carry, y = self._apply("memory", params, select(start, zeros_like(carry), carry), x)
+            return carry, (y, carry)
+
+        return jax.lax.scan(remember, carry, (x, start))[1]
+
+    def outputs(self, params: PyTree, features: Array) -> Array:
+        """[L, B, outputs]."""
+        if self.head is None:
+            features = main(features)
+            return features.reshape(*features.shape[:2], -1).astype(jnp.float32)
+        rows = fold(features).astype(jnp.float32)  # ratios and values need its precision
+        return unfold(self._apply("head", params, rows), len(features))
+
+    def _apply(self, name: str, params: PyTree, *args: PyTree) -> PyTree:
+        apply = functools.partial(getattr(self, name).apply, {"params": params[name]})
+        return jax.vmap(apply)(*args) if self.per_sample else apply(*args)

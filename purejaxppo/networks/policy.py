@@ -1,0 +1,235 @@
+"""`Policy`: a model with its numbers. It is a pytree, and the loop acts through it too."""
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from purejaxppo.config.frozen import FrozenDict
+from purejaxppo.config.validators import one_of
+from purejaxppo.envs.actions import DiscreteActions
+from purejaxppo.maths.statistics import Moments
+from purejaxppo.networks.model import Model
+from purejaxppo.networks.network import further
+from purejaxppo.trees import add_axis, is_traced, take
+from purejaxppo.types import Array, Outputs, PyTree, Scalars, Steps
+
+Carry = dict[str, PyTree]  # the actor's memory and the critic's
+
+
+class EnvSpec(NamedTuple):
+    """The environment that a policy was trained in, so that `evaluate` can build it again."""
+
+    name: str
+    env_params: FrozenDict
+    max_episode_steps: int | None
+    action_repeat: int
+    masked: bool = False  # it gave action masks
+    wrappers: tuple = ()  # the built-in ones around it, as `Config.wrappers` has them
+
+
+class Policy(struct.PyTreeNode):
+    """A trained actor and critic, with all that they need to act.
+
+    Attributes:
+        params: the Flax parameters, under "actor" and "critic".
+        obs_moments: the running moments of each key of the observation, or none.
+        value_moments: those of the value targets, with `normalize_value`.
+        reward_moments: those that set the critic's units, which further training needs.
+        obs_clip: the bound on standardised observations.
+        min_std: the floor under a Gaussian's deviation.
+        bounds: the lower and upper bounds of a Box of actions.
+        env_params: the traced parameters of the environment that it was trained in.
+        model: the networks' structure.
+        origin: how to build that environment again.
+        dtype: the precision that it computes in. Only the loop lowers it.
+        offered: the one network that `only` chose, or None.
+    """
+
+    params: PyTree
+    obs_moments: dict[str, Moments]
+    value_moments: Moments | None
+    reward_moments: Moments | None
+    obs_clip: Array | None
+    min_std: Array | None
+    bounds: tuple[Array, Array] | None
+    env_params: Scalars
+    model: Model = struct.field(pytree_node=False)
+    origin: EnvSpec = struct.field(pytree_node=False)
+    dtype: str = struct.field(pytree_node=False, default="float32")
+    offered: str | None = struct.field(pytree_node=False, default=None)
+
+    def only(self, role: str) -> "Policy":
+        """As `init_policy`, it gives this network and its statistics, and the other is fresh."""
+        return self.replace(offered=one_of("actor", "critic").apply("role", role))
+
+    # One agent's raw observation at a time
+
+    def initial_carry(self) -> Carry:
+        """The memory at an episode's start: `carry=None` with a fixed structure."""
+        return self.model.initial_carry()
+
+    def act(
+        self,
+        obs: Any,
+        *,
+        carry: Carry | None = None,
+        key: Array | None = None,
+        action_mask: Any = None,
+    ) -> tuple[Array, Carry]:
+        """An action that is ready for the environment: sampled with a key, else the mode."""
+        dist, carry = self._one("actor", obs, carry, action_mask)
+        if action_mask is not None and isinstance(actions := self.model.actions, DiscreteActions):
+            # Not even a NaN from a sensor may lead to an illegal action.
+            legal = jnp.asarray(action_mask) > 0
+            even = actions.distribution(jnp.zeros(legal.shape, jnp.float32), legal)
+            dist = jax.tree.map(lambda x, y: jnp.where(jnp.isnan(x), y, x), dist, even)
+        return self.for_env(dist, dist.mode() if key is None else dist.sample(key)), carry
+
+    def value(self, obs: Any, *, carry: Carry | None = None) -> tuple[Array, Carry]:
+        """In the environment's reward units, unless `normalize_reward` or `reward_scale` is set."""
+        return self._one("critic", obs, carry, None)
+
+    def distribution(
+        self, obs: Any, *, carry: Carry | None = None, action_mask: Any = None
+    ) -> tuple[Any, Carry]:
+        """A distrax distribution: for a Box, on the unit scale and before any squash."""
+        dist, carry = self._one("actor", obs, carry, action_mask)
+        return dist.to_distrax(), carry
+
+    def _one(self, role: str, obs: Any, carry: Carry | None, mask: Any) -> tuple[Any, Carry]:
+        obs = self.model.body(role)[2].checked(obs)
+        if mask is not None:
+            if not is_traced(mask) and np.any(np.asarray(mask) < 0):
+                raise ValueError("action_mask must be 1 where legal and else 0, never negative.")
+            mask, actions = jnp.asarray(mask) > 0, self.model.actions
+            if not isinstance(actions, DiscreteActions):
+                raise ValueError("action_mask has no meaning for a Box of actions.")
+            if mask.shape != (actions.num_outputs,):
+                raise ValueError(
+                    f"action_mask has shape {mask.shape}; it must be {(actions.num_outputs,)}."
+                )
+        elif role == "actor" and self.origin.masked:
+            warnings.warn(
+                "This policy trained under action masks, so it never learned to avoid illegal "
+                "actions. Pass action_mask, with ones if every action is legal.",
+                stacklevel=3,
+            )
+        carry = self.initial_carry() if carry is None else carry
+        result, own = _for_one(self, role, obs, carry[role], mask)
+        return result, {**carry, role: own}
+
+    # Sequences [L, B], for the loop
+
+    def dists(
+        self, obs: PyTree, carry: PyTree, start: Array, action_mask: Array | None
+    ) -> tuple[Any, PyTree]:
+        """The action distributions, and the actor's carry after each step."""
+        outputs, carries = self.network("actor", obs, carry, start)
+        return self._dist(outputs, action_mask), carries
+
+    def values(self, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
+        """The values, and the critic's carry after each step."""
+        outputs, carries = self.network("critic", obs, carry, start)
+        value = outputs[..., 0]
+        if self.value_moments is not None:
+            value = self.value_moments.mean + self.value_moments.scale * value
+        return value, carries
+
+    def network(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
+        """One network's outputs [L, B, outputs], and its carry after each step."""
+        features, carries = self._features(role, obs, carry, start)
+        return self._head(role, features), carries
+
+    def outputs(self, steps: Steps) -> Outputs:
+        """Both networks, replayed from the stored carry. Values stay in the critic's units."""
+        features, _ = self._features("actor", steps.obs, steps.carry["actor"], steps.start)
+        dist, extras = (
+            self._dist(self._head("actor", features), steps.action_mask),
+            further(features),
+        )
+        if not self.model.shared:
+            features, _ = self._features("critic", steps.obs, steps.carry["critic"], steps.start)
+
+        def on(obs: PyTree, **others: PyTree) -> Outputs:
+            return self.outputs(steps.replace(obs=obs, **others))
+
+        return Outputs(dist, self._head("critic", features)[..., 0], extras | further(features), on)
+
+    def inputs(self, obs: PyTree) -> Array:
+        """All that the critic sees of `obs` [L, B, ...], standardised and flat: [L, B, inputs]."""
+        seen = self.model.body("critic")[2].inputs(obs, self.obs_moments, self.obs_clip)
+        return jnp.concatenate([x.reshape(*x.shape[:2], -1) for x in jax.tree.leaves(seen)], -1)
+
+    def example_obs(self) -> PyTree:
+        """Zeros, in the shape of one observation as `act` needs it."""
+        return self.model.actor_view.example()
+
+    def for_env(self, dist: Any, sample: Array) -> Array:
+        """A sample of `dist` as the environment takes it: shaped, shifted and within bounds."""
+        if isinstance(self.model.actions, DiscreteActions):
+            return self.model.actions.for_env(sample)
+        assert self.bounds is not None
+        return self.model.actions.for_env(dist.unit(sample), *self.bounds)
+
+    def _features(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, Any]:
+        owner, network, view = self.model.body(role)
+        inputs = view.inputs(obs, self.obs_moments, self.obs_clip)
+        if not network.per_sample:  # our layers compute in the precision of their inputs
+            inputs = jax.tree.map(lambda x: x.astype(self.dtype), inputs)
+        return network.features(self.params[owner], inputs, carry, start)
+
+    def _head(self, role: str, features: Array) -> Array:
+        return getattr(self.model, role).outputs(self.params[role], features)
+
+    def _dist(self, outputs: Array, action_mask: Array | None) -> Any:
+        if isinstance(self.model.actions, DiscreteActions):
+            return self.model.actions.distribution(outputs, action_mask)
+        log_std = self.params["actor"].get("log_std")
+        return self.model.actions.distribution(outputs, log_std, self.min_std)
+
+    def __repr__(self) -> str:
+        runs = _runs(self)
+        count = sum(jnp.size(x) for x in jax.tree.leaves(self.params)) // math.prod(runs)
+        batch = f", batch={runs}" if runs else ""
+        return f"Policy(env={self.origin.name!r}, parameters={count:,}{batch})"
+
+
+def check_single(policy: Policy, user: str) -> None:
+    """Refuse what is no policy, or a batch of them as `vmap` returns. `user` is who needs one."""
+    if not isinstance(policy, Policy):
+        raise ValueError(
+            f"{user} needs a policy, such as out.policy or load_policy(folder), "
+            f"not {type(policy).__name__}."
+        )
+    if runs := _runs(policy):
+        raise ValueError(
+            f"{user} needs one policy, but this is a batch of policies of shape {runs}. Take one "
+            "out with jax.tree.map(lambda x: x[0], policy)."
+        )
+
+
+def _runs(policy: Policy) -> tuple[int, ...]:
+    """The leading axes that `vmap` has added."""
+    single = _fresh_params.eval_shape(jax.tree.map(lambda _: None, policy))
+    found, expected = (np.shape(jax.tree.leaves(x)[0]) for x in (policy.params, single))
+    return found[: len(found) - len(expected)]
+
+
+@jax.jit  # so that each model is traced once
+def _fresh_params(policy: Policy) -> PyTree:
+    return policy.model.init(jax.random.key(0), {"init_std": jnp.ones(())})
+
+
+@jax.jit(static_argnames="role")
+def _for_one(policy: Policy, role: str, obs: PyTree, carry: PyTree, mask: Array | None) -> PyTree:
+    """One observation as a sequence of one step in a batch of one."""
+    check_single(policy, "Acting or valuing")
+    obs, mask, start = add_axis(add_axis((obs, mask, jnp.array(False))))
+    if role == "actor":
+        return take(policy.dists(obs, add_axis(carry), start, mask), (0, 0))
+    return take(policy.values(obs, add_axis(carry), start), (0, 0))

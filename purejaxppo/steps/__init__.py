@@ -1,1 +1,0 @@
-"""The stages of one update: rollout, targets, update rules, and evaluation."""

@@ -1,0 +1,172 @@
+"""Score a policy. Each instance plays exactly one episode, so short ones are not favoured."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from purejaxppo.config.frozen import FrozenDict
+from purejaxppo.config.validators import COUNT, FLAG, INSTANCES, PARAMS, optional
+from purejaxppo.envs.parameters import as_saved, check_name, inert
+from purejaxppo.envs.registry import as_env, full_name, name_of
+from purejaxppo.envs.task import Task
+from purejaxppo.envs.wrapper import layers
+from purejaxppo.envs.wrappers import is_built_in
+from purejaxppo.maths.outliers import explosion_limit
+from purejaxppo.networks.policy import EnvSpec, Policy, check_single
+from purejaxppo.speed.keys import as_key, split, streams
+from purejaxppo.train.rollout import decide, initial_carry
+from purejaxppo.trees import is_traced, select, unfold, zeros_like
+from purejaxppo.types import Array, Evaluation, Scalars
+
+DEFAULT_MAX_STEPS = 10_000
+
+
+def evaluate(
+    policy: Policy,
+    env: Any,
+    key: Array,
+    *,
+    num_episodes: int = 128,
+    deterministic: bool = True,
+    max_steps: int | None = None,
+    env_params: Mapping[str, Any] | None = None,
+) -> Evaluation:
+    """Play `num_episodes` episodes in `env`, an object or a name. It works under jit and vmap.
+
+    The training environment's name takes the training parameters, with `env_params` on top. An
+    episode that reaches `max_steps` is stopped, and flagged in `.cut`. The default is 10,000, or
+    the environment's own limit if that is longer.
+    """
+    check_single(policy, "evaluate")
+    task, params = resolve(policy, env, env_params)
+    return play(
+        policy,
+        params,
+        as_key(key),
+        task=task,
+        num_episodes=INSTANCES.apply("num_episodes", num_episodes),
+        deterministic=FLAG.apply("deterministic", deterministic),
+        max_steps=optional(COUNT).apply("max_steps", max_steps),
+    )
+
+
+def resolve(policy: Policy, env: Any, env_params: Mapping[str, Any] | None) -> tuple[Task, Scalars]:
+    """The task in which `policy` plays `env`, an object or a name, and its traced parameters."""
+    given = dict(env_params or {})
+    traced = {k: v for k, v in given.items() if is_traced(v)}
+    concrete = PARAMS.apply("env_params", {k: v for k, v in given.items() if k not in traced})
+    origin = policy.origin
+
+    if isinstance(env, str) and full_name(env) == origin.name:
+        task = _named_task(origin, concrete)
+        params = task.inherited(
+            _named_task(origin, FrozenDict({})), policy.env_params, fixed=concrete
+        )
+    elif isinstance(env, str):
+        other = origin._replace(name=env, env_params=FrozenDict({}), max_episode_steps=None)
+        task = _named_task(other, concrete)
+        params = task.params
+    else:
+        bare = not any(map(is_built_in, layers(env)))
+        env = as_env(env, concrete, origin.wrappers if bare else ())
+        limit = origin.max_episode_steps if name_of(env) == origin.name else None
+        task = Task(env, max_episode_steps=limit, action_repeat=origin.action_repeat, keep=given)
+        params = task.params
+
+    check_fit(policy, task)
+    return task, {**params, **task.checked_parameters(traced)}
+
+
+@jax.jit(static_argnames=("task", "num_episodes", "deterministic", "max_steps"))
+def play(
+    policy: Policy,
+    params: Scalars,
+    key: Array,
+    *,
+    task: Task,
+    num_episodes: int,
+    deterministic: bool = True,
+    max_steps: int | None = None,
+) -> Evaluation:
+    policy, params = jax.lax.stop_gradient((policy, params))
+    limit = task.limit(params)
+    stop_at = max_steps or jnp.maximum(DEFAULT_MAX_STEPS, 0 if limit is None else limit)
+
+    def step(loop: tuple) -> tuple:
+        key, running, result, current, carry = loop
+        key, action_key, step_key = streams(key, 3)
+        dist, carry, _ = decide(policy, current, carry)
+        action = policy.for_env(dist, dist.mode() if deterministic else dist.sample(action_key))
+        current, now = jax.vmap(task.step, (0, 0, 0, None))(
+            split(step_key, (num_episodes,)), current, unfold(action, num_episodes), params
+        )
+        ended = now.terminated | now.truncated
+        cut = current.broken | ((current.time >= stop_at) & ~ended)
+        after = result.replace(
+            lengths=current.time,
+            cut=cut,
+            broken=current.broken,
+            agent_returns=result.agent_returns + now.reward,
+            info=jax.tree.map(jnp.add, result.info, now.info),
+        )
+        return key, running & ~ended & ~cut, select(running, after, result), current, carry
+
+    key, reset_key = streams(key, 2)
+    current = jax.vmap(task.reset, (0, None))(split(reset_key, (num_episodes,)), params)
+    carry = initial_carry(policy, num_episodes * task.num_agents)["actor"]
+    loop = key, jnp.ones(num_episodes, bool), no_evaluation(task, (num_episodes,)), current, carry
+    return _with_returns(jax.lax.while_loop(lambda loop: loop[1].any(), step, loop)[2])
+
+
+def no_evaluation(task: Task, shape: tuple[int, ...]) -> Evaluation:
+    zeros, never = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, bool)
+    agents = jnp.zeros((*shape, task.num_agents), jnp.float32)
+    info = dict.fromkeys(task.info_names, zeros)
+    return Evaluation(zeros, jnp.zeros(shape, jnp.int32), never, never, agents, info)
+
+
+def _with_returns(played: Evaluation) -> Evaluation:
+    """A broken episode gets the lowest return, and one that exploded is broken too."""
+    largest = jnp.abs(played.agent_returns).max(1)
+    exploded = largest > explosion_limit(largest)
+    sums = played.agent_returns, played.info
+    each, info = select(exploded, zeros_like(sums), sums)
+    broken, returns = played.broken | exploded, each.mean(1)
+    return played.replace(
+        returns=jnp.where(broken, returns.min(), returns),
+        cut=played.cut | broken,
+        broken=broken,
+        agent_returns=jnp.where(broken[:, None], each.min(0), each),
+        info=info,
+    )
+
+
+def check_fit(policy: Policy, task: Task) -> None:
+    """Refuse an environment whose observations or actions are not the policy's."""
+    ours, theirs = policy.model.actions, task.actions
+    if (ours.shape, getattr(ours, "sizes", None)) != (theirs.shape, getattr(theirs, "sizes", None)):
+        raise ValueError(f"The policy does not fit the action space {task.env.action_space}.")
+    try:
+        jax.eval_shape(policy.model.actor_view.checked, task.obs_spec)
+    except ValueError:
+        wanted = jax.tree.map(jnp.shape, policy.model.actor_view.example())
+        found = jax.tree.map(jnp.shape, task.obs_spec)
+        raise ValueError(f"The policy needs observations of shape {wanted}, not {found}.") from None
+
+
+@functools.lru_cache(maxsize=16)
+def _named_task(origin: EnvSpec, changes: FrozenDict) -> Task:
+    """Kept, so that a second evaluation by name compiles nothing."""
+    with as_saved():
+        env = as_env(origin.name, {**origin.env_params, **changes}, origin.wrappers)
+    for name in changes.keys() & inert(env).keys():
+        check_name(env, name)
+    return Task(
+        env,
+        max_episode_steps=origin.max_episode_steps,
+        action_repeat=origin.action_repeat,
+        keep=changes,
+    )

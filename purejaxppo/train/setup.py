@@ -1,0 +1,109 @@
+"""How numbers get into a state: `learner.init` and `learner.set`, with their checks."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+
+from purejaxppo.config.config import CONTINUOUS, FIELDS, check_names
+from purejaxppo.envs.task import Task
+from purejaxppo.maths.statistics import Moments
+from purejaxppo.networks.policy import Policy
+from purejaxppo.speed.keys import as_key, streams
+from purejaxppo.train.rollout import initial_carry
+from purejaxppo.train.state import State
+from purejaxppo.train.warm_start import started_from
+from purejaxppo.types import Array, Scalars
+
+if TYPE_CHECKING:
+    from purejaxppo.train.learner import Learner
+
+Given = Mapping[str, Any]
+
+
+def first_state(
+    learner: "Learner",
+    key: Array,
+    policy: Policy | None,
+    env_params: Given | None,
+    overrides: Given,
+) -> State:
+    """The state before the first update, with the weights of `policy` if there is one."""
+    cfg, task, model = learner.cfg, learner.task, learner.model
+    on = {name: jnp.float32(x) for name in CONTINUOUS if (x := getattr(cfg, name)) is not None}
+    settings = on | learner.hooks.settings | _checked_settings(learner, overrides)
+    env_params = task.params | _checked_env_params(task, env_params)
+    if policy is not None and "init_std" in overrides:
+        raise ValueError("init_std only shapes the first parameters, which init_policy gives.")
+
+    rows = cfg.num_envs * task.num_agents
+    key, model_key, hooks_key = streams(as_key(key), 3)
+    state = State(
+        key=jax.random.key_data(key),
+        update=jnp.int32(0),
+        settings=settings,
+        env_params=env_params,
+        instances=learner.envs.init(env_params, cfg.num_devices),
+        carry={},
+        running_returns=jnp.zeros(rows, jnp.float32) if cfg.normalize_reward else None,
+        params=model.init(model_key, settings, task.bounds(env_params)),
+        rule_state=None,
+        extensions={},
+        obs_moments=model.initial_moments() if cfg.normalize_obs else {},
+        value_moments=Moments.create() if cfg.normalize_value else None,
+        reward_moments=Moments.create() if cfg.normalize_reward else None,
+        diverged=jnp.array(False),
+    )
+    if policy is not None:
+        state = started_from(policy, model, cfg, state)
+    state = state.replace(carry=initial_carry(learner.policy(state), rows))
+    if learner.hooks.extensions:
+        like = jax.eval_shape(learner.collect, state)[1]
+        state = learner.hooks.init(hooks_key, state, learner.policy(state), like, learner.set)
+    return state.replace(rule_state=learner.rule.init(state.params))
+
+
+def with_overrides(
+    learner: "Learner", state: State, env_params: Given | None, overrides: Given
+) -> State:
+    """`state` with other settings and environment parameters."""
+    if "init_std" in overrides:
+        raise ValueError("init_std only shapes the first parameters: give it to init.")
+    return state.replace(
+        settings=state.settings | _checked_settings(learner, overrides),
+        env_params=state.env_params | _checked_env_params(learner.task, env_params),
+    )
+
+
+def _checked_settings(learner: "Learner", overrides: Given) -> Scalars:
+    checked = {k: learner.hooks.checked_setting(k, x) for k, x in overrides.items() if "." in k}
+    for name, value in overrides.items():
+        if name in checked:
+            continue
+        check_names([name])
+        if name not in CONTINUOUS:
+            raise ValueError(f"{name} fixes shapes or the program's structure: set it in Config.")
+        if getattr(learner.cfg, name) is None:
+            raise ValueError(
+                f"{name} is off: set it in Config to turn it on, and then override it."
+            )
+        if need := learner.unused.get(name):
+            raise ValueError(f"{name} is off here, and would do nothing. It needs {need}.")
+        if value is None:
+            raise ValueError(f"{name}=None changes the program's structure: set it in Config.")
+        if not isinstance(value, jax.core.Tracer):
+            value = FIELDS[name].metadata["validator"].apply(name, value)
+        elif value.shape != ():
+            raise ValueError(f"{name} has shape {value.shape}, not (). For many, use jax.vmap.")
+        checked[name] = jnp.asarray(value, jnp.float32)
+    return checked
+
+
+def _checked_env_params(task: Task, values: Given | None) -> Scalars:
+    checked = task.checked_parameters(values or {})
+    if checked and task.randomize:
+        drawn = jax.eval_shape(task.reset, jax.random.key(0), task.params).drawn
+        if both := sorted(set(checked) & set(drawn)):
+            raise ValueError(f"env_params would do nothing for {both}, which randomize draws.")
+    return checked

@@ -1,0 +1,62 @@
+"""Captioned frames, written as they come: `Image.save` would hold them all until the last."""
+
+import functools
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from PIL import GifImagePlugin, Image, ImageChops, ImageDraw, ImageFont
+
+from purejaxppo.viz.rendering.canvas import INK, PAPER
+from purejaxppo.viz.rendering.episode import Frame
+from purejaxppo.viz.rendering.painters import Painter
+
+CAPTION_HEIGHT = 24
+
+# In milliseconds. Browsers slow a frame below 20 down to 100, and above 100 motion is lost.
+_SHORTEST, _LONGEST = 20, 100
+_PAUSE = 1000  # on the last frame, so that the ending can be seen before the loop starts again
+_TRAILER = b";"
+
+
+def write_gif(file: BinaryIO, episode: Iterable[Frame], painter: Painter) -> Frame:
+    """One frame for each moment. Returns the last moment."""
+    duration = min(max(1000 * painter.seconds, _SHORTEST), _LONGEST)
+    before = None
+    for moment in episode:
+        frame = _captioned(painter.draw(moment.instance), moment)
+        if before is None:
+            file.writelines(GifImagePlugin.getheader(frame.quantize(), info={"loop": 0})[0])
+        elif frame.size != before.size:
+            raise ValueError("The environment's render must return the same shape at every step.")
+        changed = before and ImageChops.difference(before, frame).getbbox()
+        box = changed or (0, 0, *frame.size)
+        # A GIF counts in tens of milliseconds. Rounding the clock keeps errors from adding up.
+        start, end = (10 * round(step * duration / 10) for step in (moment.step, moment.step + 1))
+        file.writelines(
+            GifImagePlugin.getdata(
+                # The quicker methods shift common colours, and so make the ground flicker.
+                frame.crop(box).quantize(method=Image.Quantize.MEDIANCUT),
+                box[:2],
+                duration=_PAUSE if moment.last else end - start,
+                disposal=1,  # it stays, under the next frame's changes
+                include_color_table=True,
+            )
+        )
+        before = frame
+    file.write(_TRAILER)
+    return moment
+
+
+def _captioned(picture: Image.Image, moment: Frame) -> Image.Image:
+    frame = Image.new("RGB", (picture.width, picture.height + CAPTION_HEIGHT), INK)
+    frame.paste(picture)
+    pen, top = ImageDraw.Draw(frame), picture.height + 3
+    total = f"{moment.episode_return:z,.2f}".removesuffix(".00")
+    pen.text((8, top), f"step {moment.step:,}", PAPER, _font())
+    pen.text((frame.width // 2 - 20, top), f"return {total}", PAPER, _font())
+    return frame
+
+
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(14)

@@ -1,0 +1,138 @@
+"""Which picture an environment has. A suite is imported only for an environment of its own."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from PIL import Image
+
+from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.registry import name_of
+from purejaxppo.envs.task import Instance
+from purejaxppo.envs.wrapper import Wrapper
+from purejaxppo.types import PyTree
+from purejaxppo.viz.rendering import classic, minatar
+from purejaxppo.viz.rendering.bodies import Bodies
+from purejaxppo.viz.rendering.episode import Frame
+
+_DEFAULT_SECONDS = 0.05
+_LEAST_WIDTH = 240  # room for the caption
+
+
+class Painter(NamedTuple):
+    draw: Callable[[Instance], Image.Image]
+    seconds: float  # that one step takes
+
+
+def as_drawn(env: Any, frames: Iterator[Frame]) -> tuple[Any, Iterator[Frame]]:
+    """The environment and its states, from under the wrappers that have no picture of their own."""
+    if not isinstance(env, Wrapper) or hasattr(type(env), "render"):
+        return env, frames
+
+    def inner(frame: Frame) -> Frame:
+        state = frame.instance.state[0] if env.stateful else frame.instance.state
+        return frame._replace(instance=frame.instance.replace(state=state, obs=None))
+
+    return as_drawn(env.env, map(inner, frames))
+
+
+def painter_for(env: Any) -> Painter:
+    painter = None
+    if (physics := physics_of(env)) is not None:
+        bodies = Bodies(physics.sys.mj_model)
+        painter = Painter(lambda now: bodies.draw(*pose_of(now)), float(physics.dt))
+    elif isinstance(env, Adapter) and env.name.startswith("gymnax/"):
+        painter = _gymnax_painter(env)
+    elif _offers_render(env):
+        painter = _own_painter(env, lambda state: state)
+    if painter is None:
+        raise ValueError(
+            f"The environment {name_of(env)} has no picture. There are pictures of gymnax's "
+            "classic control and MinAtar, and of brax's bodies. For your own environment, add a "
+            "method render(state) that returns a uint8 array of shape (height, width, 3)."
+        )
+    return painter
+
+
+def physics_of(env: Any) -> Any:
+    """brax's raw environment, if `env` is one that has a physics system, or else None."""
+    raw = env.env.unwrapped if name_of(env).startswith("brax/") else None
+    return raw if hasattr(raw, "sys") else None
+
+
+def pose_of(instance: Instance) -> tuple[np.ndarray, np.ndarray]:
+    """The positions [links, 3] and quaternions [links, 4] of a brax body."""
+    links = instance.state.inner.pipeline_state.x
+    return np.array(links.pos), np.array(links.rot)
+
+
+def _gymnax_painter(adapter: Any) -> Painter | None:
+    from gymnax.wrappers.purerl import GymnaxWrapper
+
+    from purejaxppo.envs.suites.gymnax import Clocked, WrappedGymnaxEnv
+
+    layers = [adapter.env]
+    while isinstance(layers[-1], GymnaxWrapper):
+        layers.append(layers[-1]._env)
+    core = layers[-1]
+    stock: Any = next(filter(_is_gymnax, type(core).__mro__), object)
+    known = {**classic.SCENES, **minatar.SCENES}.get(stock.__name__)
+    if known is None and not _offers_render(core):
+        return None
+
+    # gymnax's `step` resets at the end, so behind it only the observation shows the last state.
+    untouched = all(_is_gymnax(type(layer)) for layer in layers)
+    if isinstance(adapter, WrappedGymnaxEnv) and not untouched:
+        raise ValueError(
+            f"{type(adapter.env).__name__} cannot be drawn: its `step` resets it, and so hides the "
+            "last state. Pass the environment without the wrapper, or override `step_env` instead."
+        )
+
+    def unclocked(state: PyTree) -> PyTree:
+        return state.inner if isinstance(state, Clocked) else state
+
+    if known is None or _offers_render(core):
+        return _own_painter(core, unclocked)
+
+    # A subclass may hide or add things, and the picture needs what the original observes.
+    observe = jax.jit(lambda state: stock.get_obs(core, unclocked(state), adapter.params))
+    values = jax.device_get(adapter.parameters)
+
+    def draw(now: Instance) -> Image.Image:
+        obs = now.obs if untouched and now.obs is not None else observe(now.state)
+        return known.draw(np.array(obs).ravel(), values)
+
+    return Painter(draw, float(values.get("tau", values.get("dt", known.seconds))))
+
+
+def _is_gymnax(kind: type) -> bool:
+    return kind.__module__.startswith("gymnax.")
+
+
+def _offers_render(env: Any) -> bool:
+    """gymnax's `render(state, params)` draws with matplotlib, and so does not count."""
+    try:
+        inspect.signature(env.render).bind("state")
+    except (AttributeError, TypeError):
+        return False
+    return True
+
+
+def _own_painter(env: Any, own_state: Callable[[PyTree], PyTree]) -> Painter:
+    def draw(now: Instance) -> Image.Image:
+        pixels = np.asarray(env.render(own_state(now.state)))
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+            raise ValueError(
+                f"{name_of(env)}.render must return a uint8 array of shape (height, width, 3), "
+                f"not {pixels.dtype} of shape {pixels.shape}."
+            )
+        zoom = -(-_LEAST_WIDTH // max(pixels.shape[:2]))
+        picture = Image.fromarray(pixels.repeat(zoom, axis=0).repeat(zoom, axis=1))
+        margin = max(_LEAST_WIDTH - picture.width, 0) // 2
+        return picture.crop((-margin, 0, picture.width + margin, picture.height))
+
+    seconds = np.asarray(getattr(env, "dt", None))
+    is_number = seconds.shape == () and seconds.dtype.kind in "fi"
+    return Painter(draw, float(seconds) if is_number else _DEFAULT_SECONDS)

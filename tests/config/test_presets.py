@@ -1,0 +1,41 @@
+"""Every preset loads and traces, and the quick ones reach their targets."""
+
+import statistics
+
+import jax
+import pytest
+import yaml
+
+from benchmarks.presets import GOALS, env_steps, scored
+from purejaxppo import Config, load_config, make_train
+from purejaxppo.config.presets import presets
+from tests.helpers import KEY
+
+
+@pytest.mark.parametrize("name", presets())
+def test_it_is_found_by_its_environment_and_holds_no_default(name):
+    cfg, written = load_config(name), yaml.safe_load(presets()[name].read_bytes())
+    assert cfg.env == name.removeprefix("gymnax/").removeprefix("brax/")
+    assert load_config(cfg.env) == cfg
+    assert [field for field in written if getattr(cfg, field) == getattr(Config(), field)] == []
+
+
+@pytest.mark.parametrize("name", presets())
+def test_it_is_on_the_results_page_or_says_that_it_is_unmeasured(name):
+    measured = load_config(name).env in {goal.preset for goal in GOALS.values()}
+    assert measured != ("Unmeasured" in presets()[name].read_text(encoding="utf-8"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", presets())
+def test_it_traces(name):
+    cfg = load_config(name)
+    assert jax.eval_shape(make_train(cfg), KEY).metrics.value_loss.shape == (cfg.num_updates,)
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "MountainCarContinuous-v0"])
+def test_it_reaches_its_target(name):
+    goal = GOALS[name]
+    assert env_steps(goal.cfg) <= goal.within
+    assert statistics.median(seed["score"] for seed in scored(goal)["seeds"]) >= goal.target

@@ -1,0 +1,66 @@
+"""The native kernels with other compilers, under AddressSanitizer, and on other threads."""
+
+import os
+import subprocess
+
+import pytest
+
+from purejaxppo.kernels import build
+from tests.commands import ROOT, environment, python
+
+ANY_NETWORK = "test_any_network_and_options_give_what_jax_gives"
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("compiler", ["c++", "clang++", "aarch64-linux-gnu-g++"])
+def test_the_source_compiles_without_a_warning(compiler, monkeypatch):
+    monkeypatch.setenv("CXX", compiler)
+    portable = compiler.startswith("aarch64")
+    for instructions in build.INSTRUCTION_SETS[: 1 if portable else None]:
+        goal = ["-c", "-o", os.devnull] if portable else ["-fsyntax-only"]
+        command = build.command(instructions, "-Wall", "-Wextra", "-Werror", *goal)
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
+def test_no_kernel_strays_from_its_memory(tmp_path):
+    build.build(tmp_path, ["-O1", "-fsanitize=address"])
+    # The sanitizer must load first, and then finds the exceptions of C++ only if they are there.
+    first = [
+        subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    # It still checks each access, but Python's own leaks and XLA's stack traces are not ours.
+    options = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"
+    checked = environment(KERNELS=str(tmp_path), LD_PRELOAD=" ".join(first), ASAN_OPTIONS=options)
+    # XLA compiles slowly under it. The first seven seeds have every depth, size and activation.
+    later = [
+        f"--deselect=tests/kernels/test_kernels.py::{ANY_NETWORK}[{seed}]" for seed in range(7, 21)
+    ]
+    code = "import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))"
+    chosen = ["-s", "tests/kernels/test_kernels.py", "-k", "not (tanh or elu) or relu", *later]
+    done = python(code, *chosen, env=checked, cwd=ROOT, timeout=1800)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+THREADS = """
+import hashlib, os, jax, numpy as np
+from purejaxppo import make_train
+from tests.toys import Walk
+from tests.helpers import KEY, small
+
+cfg = small(2, num_envs=200, num_steps=20, hidden=(100, 130), target_kl=0.1, kernels="native")
+out = jax.jit(jax.vmap(make_train(cfg, env=Walk())))(jax.random.split(KEY, 3))
+print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(out))).hexdigest())
+print(len(os.listdir("/proc/self/task")))
+"""
+
+
+@pytest.mark.slow
+def test_the_number_of_threads_changes_no_bit():
+    """With 1 the runs take turns, with 2 they share threads, and with 16 each has a team."""
+    said = [python(THREADS, env=environment(PJRT_NPROC=str(n)), check=True) for n in (1, 2, 16)]
+    bits, threads = zip(*(done.stdout.split() for done in said), strict=True)
+    assert len(set(bits)) == 1
+    assert len(set(threads)) == 3

@@ -1,0 +1,110 @@
+"""When the native kernels run, and that XLA stands in for them everywhere else."""
+
+import jax
+import jax.numpy as jnp
+import optax
+import pytest
+
+from purejaxppo import Config, load_config, make_learner, make_train
+from purejaxppo.config.presets import presets
+from purejaxppo.kernels import build, library
+from purejaxppo.speed import backend
+from tests.helpers import KEY, assert_close, small
+from tests.toys import SPACES, Everything, Walk
+
+CFG = small(2, adam_eps=1e-2)
+
+
+def kernels_in(text):
+    return {name for name in ("forward", "epochs") if f"purejaxppo_{name}_" in text}
+
+
+def program(cfg, **parts):
+    return jax.jit(make_train(cfg, **parts)).lower(KEY).as_text()
+
+
+def test_the_kernels_are_built_and_the_defaults_take_them():
+    assert kernels_in(program(Config(), env=Walk())) == {"forward", "epochs"}
+    assert not kernels_in(program(Config(kernels="xla"), env=Walk()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in presets() if name.startswith("gymnax/")])
+def test_gymnaxs_presets_take_them_unless_they_convolve(name):
+    cfg = load_config(name)
+    assert bool(make_learner(cfg).kernels.library) == (cfg.torso == "mlp")
+
+
+@pytest.mark.parametrize(
+    ("settings", "parts", "cause"),
+    [
+        ({"algorithm": "trpo"}, {}, "algorithm='trpo'"),
+        ({"rnn": "gru", "layer_norm": True}, {}, "rnn='gru', layer_norm=True"),
+        ({"torso": "cnn"}, {}, "torso='cnn'"),
+        ({"share_torso": True}, {}, "share_torso=True"),
+        ({"action_dist": "beta"}, {}, "action_dist='beta'"),
+        ({"explore_coef": 0.1}, {}, "explore_coef"),
+        ({"dtype": "bfloat16"}, {}, "dtype='bfloat16'"),
+        ({}, {"optimizer": optax.sgd}, "your own optimizer"),
+        ({}, {"extra_loss": lambda *_: (0.0, {})}, "your own extra_loss"),
+        ({}, {"update_rule": (lambda _: (), lambda *_: ())}, "your own update_rule"),
+    ],
+)
+def test_what_they_lack_takes_xla_and_is_named(settings, parts, cause):
+    cfg, env = small(**settings), Everything(kind="box")
+    reason = f"the native kernels do not cover {cause}"
+    assert str(make_learner(cfg, env=env, **parts).kernels) == f"XLA, as {reason}"
+    with pytest.raises(ValueError, match=reason):
+        make_learner(cfg.replace(kernels="native"), env=env, **parts)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"hidden": ()}, "no hidden layer"), ({"critic_hidden": (512, 512)}, "262,144 weights")],
+)
+def test_auto_takes_xla_where_that_is_as_fast(settings, cause):
+    assert cause in str(make_learner(small(**settings), env=Walk()).kernels)
+    assert make_learner(small(**settings, kernels="native"), env=Walk()).kernels.library
+
+
+def test_an_accelerator_takes_xla(monkeypatch):
+    monkeypatch.setattr(backend, "is_cpu", lambda: False)
+    assert not kernels_in(program(CFG, env=Walk()))
+
+
+def test_a_build_of_other_sources_is_never_loaded(tmp_path, monkeypatch):
+    (tmp_path / "handlers.cc").write_text("// changed")
+    monkeypatch.setattr(build, "SOURCES", tmp_path)
+    monkeypatch.setattr(library, "usable", library.usable.__wrapped__)
+    assert "are not built" in str(make_learner(CFG, env=Walk()).kernels)
+
+
+@pytest.mark.slow
+def test_a_program_for_another_platform_or_process_holds_no_kernel():
+    train = jax.jit(make_train(CFG, env=Walk()))
+    assert not kernels_in(train.trace(KEY).lower(lowering_platforms=("cuda",)).as_text())
+    exported = jax.export.export(jax.jit(lambda key: train(key).state.params))(KEY)
+    assert not kernels_in(exported.mlir_module())
+    assert_close(exported.call(KEY), train(KEY).state.params)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("derivative", [jax.grad, jax.jacfwd])
+def test_training_has_the_derivatives_of_its_definition(derivative):
+    def slopes(kernels):
+        train = make_train(CFG.replace(kernels=kernels), env=Walk(action_space=SPACES["box"]))
+        size = derivative(lambda lr: optax.tree.norm(train(KEY, lr=lr).state.params))
+        return jax.jit(jax.vmap(size))(jnp.array([1e-3, 1e-2]))
+
+    wanted = slopes("xla")
+    assert jnp.abs(wanted).min() > 0.01
+    assert_close(slopes("native"), wanted, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_they_run_without_jit():
+    learner = make_learner(small(num_steps=2, adam_eps=1e-2), env=Walk())
+    state, rollout = jax.jit(lambda key: learner.collect(learner.init(key)))(KEY)
+    with jax.disable_jit():
+        found = learner.update(state, rollout)
+    assert_close(found, jax.jit(learner.update)(state, rollout))
