@@ -4,22 +4,28 @@ VENV ?= .venv
 PEERS ?= $(VENV)-peers
 CUDA ?= $(VENV)-cuda
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+# Most tests only wait for the compiler, so they do without its optimiser.
+HASTY = XLA_FLAGS="$$($(BIN)/python -m tests.hasty)"
 CPP := $(wildcard purejaxppo/kernels/cpp/*)
-ALONE := kernels learning phases tricks growth start runs sweeps population
+ALONE := kernels learning phases tricks growth start runs sweeps population extensions
 
-.PHONY: demo test test-full test-long lint bench bench-parity bench-gpu bench-h100 results $(ALONE:%=bench-%)
+.PHONY: demo test test-full test-newest test-long lint bench bench-parity bench-gpu bench-h100 results $(ALONE:%=bench-%)
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
 
 test: $(VENV)/ready
-	$(PYTEST) -m "not (slow or optimised or install or long)"
+	$(HASTY) $(PYTEST) -m "not (slow or optimised or install or long)"
 
 # The rest of what CI runs.
 test-full: $(VENV)/ready
-	XLA_FLAGS="$(HASTY_XLA)" $(PYTEST) -m "slow and not (optimised or long)"
+	$(HASTY) $(PYTEST) -m "slow and not (optimised or long)"
 	$(PYTEST) -m "(optimised or install) and not long"
+
+# What CI adds to the quick tests on the newest JAX.
+test-newest: $(VENV)/ready
+	$(PYTEST) -m newest
 
 test-long: $(VENV)/ready
 	$(PYTEST) -m long
@@ -54,7 +60,9 @@ $(ALONE:%=bench-%): bench-%: $(VENV)/ready
 $(VENV)/ready: pyproject.toml requirements-dev.txt requirements-jax.txt $(CPP)
 	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed." if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -r requirements-dev.txt -e ".[all]"
+	$(BIN)/python -m pip install --quiet $$(grep '^uv==' requirements-dev.txt)
+	$(BIN)/uv pip install --quiet --python $(VENV) --reinstall-package purejaxppo \
+		-r requirements-dev.txt -e ".[all]"
 	touch $@
 
 $(PEERS)/ready: benchmarks/requirements-peers.txt requirements-jax.txt

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box
+from flax import struct
+from gymnasium.spaces import Box, Discrete
 
 from benchmarks.common import header, row
 from purejaxppo import Config, TimeStep, evaluate, make_train
@@ -30,6 +31,23 @@ class Throttle:
     def step(self, key: jax.Array, time: Any, action: jax.Array) -> tuple[Any, TimeStep]:
         obs, info = jnp.array([(time + 1) / 20]), {"cost": action[0] ** 2}
         return time + 1, TimeStep(obs, reward=action[0], terminated=time == 19, info=info)
+
+
+@struct.dataclass
+class Lock:
+    """Shows one of four dials, each with its own secret digit. It opens after `length` right."""
+
+    length: int = 20
+    action_space = Discrete(4)
+
+    def reset(self, key: jax.Array) -> tuple[Any, TimeStep]:
+        dial = jax.random.randint(key, (), 0, 4)
+        return (dial, 0), TimeStep(jax.nn.one_hot(dial, 4))
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        right, count = action == (state[0] + 1) % 4, state[1] + 1
+        opened, ((dial, _), shown) = right & (count >= self.length), self.reset(key)
+        return (dial, count), shown.replace(reward=opened, terminated=opened | ~right)
 
 
 class HiddenSpeeds(Wrapper):
@@ -62,7 +80,7 @@ def late(total: jax.Array, count: jax.Array) -> jax.Array:
     return total[-len(total) // 10 :].sum() / count[-len(total) // 10 :].sum()
 
 
-def rnd(seeds: int, size: int = 20, steps: int = 400_000) -> Found:
+def rnd(seeds: int, size: int = 18, steps: int = 300_000) -> Found:
     cfg = Config(env="DeepSea-bsuite", env_params={"size": size}, total_timesteps=steps)
 
     def measure(out: Any) -> dict:
@@ -116,15 +134,16 @@ def distill(seeds: int, steps: int = 150_000) -> Found:
     return compared(cfg, Distill(teacher=teacher), seeds, measure, env=env)
 
 
-def curriculum(seeds: int, steps: int = 500_000) -> Found:
-    cfg = Config(env="MountainCar-v0", total_timesteps=steps)
-    extension = Curriculum("goal_position", start=-0.4, end=0.5, threshold=-170.0)
+def curriculum(seeds: int, steps: int = 200_000) -> Found:
+    cfg, extension = (
+        Config(total_timesteps=steps),
+        Curriculum("length", start=1, end=20, threshold=0.7),
+    )
 
     def measure(out: Any) -> dict:
-        result = evaluate(out.policy, cfg.env, KEY, env_params={"goal_position": 0.5})
-        return {"share that reach the top": (result.lengths < 200).mean()}
+        return {"share that open it": evaluate(out.policy, Lock(), KEY).returns.mean()}
 
-    return compared(cfg, extension, seeds, measure)
+    return compared(cfg, extension, seeds, measure, env=Lock())
 
 
 EXPERIMENTS = {x.__name__: x for x in (rnd, lagrangian, mirror, distill, curriculum)}

@@ -51,7 +51,7 @@ def spy(function):
         def once(key):
             learner = make_learner(cfg, update_rule=(lambda params: (), update), **parts)
             learner.step(learner.init(key))
-            return found[0]
+            return found[-1]
 
         return jax.jit(once)(KEY)
 

@@ -8,7 +8,7 @@ import pytest
 from purejaxppo.config.config import FIELDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SETTINGS = ROOT / "docs" / "settings.md"
 HEADER = "| field | default | traced | meaning | allowed |\n"
 

@@ -16,7 +16,8 @@ SCORES = {
     "2-sweeps": 250,
     "3-own-environment": 0.9,
     "4-brax": 800,
-    "5-research": 80,
+    "5-research": 0.9,
+    "6-robot": 150,
 }
 
 

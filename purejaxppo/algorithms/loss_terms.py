@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from purejaxppo import devices
 from purejaxppo.algorithms.priors import Priors
+from purejaxppo.config.config import Config
 from purejaxppo.maths.statistics import masked_mean
 from purejaxppo.speed.keys import derive
 from purejaxppo.types import Array, Batch, Outputs, PyTree, Scalars
@@ -25,13 +26,14 @@ STANDARD_METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_f
 class LossTerms:
     """Each term is a method that takes the settings, and then what a `LossTerm` takes."""
 
+    cfg: Config
     priors: Priors | None
     extra_loss: LossTerm | None
 
     def on(self) -> dict[str, Callable]:
         """The terms that are on, each by the name that turns it on."""
         terms: dict[str, Callable] = {}
-        if self.priors is not None:
+        if self.cfg.explore_coef is not None:
             terms["explore_coef"] = self._exploration
         if self.extra_loss is not None:
             terms["your own extra_loss"] = self._own

@@ -1,6 +1,6 @@
 """A novelty bonus by random network distillation (Burda et al., arXiv 1810.12894)."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,36 +10,44 @@ from purejaxppo import Batch, Outputs, Policy, Rollout
 from purejaxppo.extensions.common import MLP, mean
 
 
+class RNDState(NamedTuple):
+    target: Any  # the random network's parameters
+    usual: Any = 0.0  # the mean error over the run so far
+    rollouts: Any = 0
+
+
 @struct.dataclass
 class RND:
     """A predictor learns to copy a fixed random network, and errs most on what it has rarely seen.
 
-        r ← r + coef · e / (mean of e over the rollout)        e = ‖predictor(s′) - target(s′)‖²
+        r ← r + coef · e / (mean of e over the run)        e = ‖predictor(s′) - target(s′)‖²
 
     Attributes:
         coef: the bonus of a step of average novelty, in the environment's reward units.
         width: of both networks' layers.
     """
 
-    coef: float = 0.05
+    coef: float = 0.02
     width: int = struct.field(pytree_node=False, default=64)
 
-    def init(self, key: jax.Array, rollout: Rollout, policy: Policy) -> tuple[Any, Any]:
-        """The predictor is trained, and the target is state that never changes."""
+    def init(self, key: jax.Array, rollout: Rollout, policy: Policy) -> tuple[Any, RNDState]:
         network, inputs = MLP(self.width, self.width), policy.inputs(rollout.obs)[0, 0]
         predictor, target = (network.init(own, inputs) for own in jax.random.split(key))
-        return predictor, target
+        return predictor, RNDState(target)
 
-    def on_rollout(self, params: Any, target: Any, rollout: Rollout, policy: Policy) -> tuple:
-        error = self._error(params, target, policy.inputs(rollout.next_obs))
-        usual = mean(error, rollout.valid)
+    def on_rollout(self, params: Any, state: RNDState, rollout: Rollout, policy: Policy) -> tuple:
+        error = self._error(params, state.target, policy.inputs(rollout.next_obs))
+        novelty, rollouts = mean(error, rollout.valid), state.rollouts + 1
+        usual = state.usual + (novelty - state.usual) / rollouts
         bonus = jnp.where(rollout.valid, self.coef * error / (usual + 1e-12), 0)
-        return target, rollout.replace(reward=rollout.reward + bonus), {"novelty": usual}
+        rollout = rollout.replace(reward=rollout.reward + bonus)
+        return RNDState(state.target, usual, rollouts), rollout, {"novelty": novelty}
 
     def loss(
-        self, params: Any, target: Any, batch: Batch, _: Outputs, key: jax.Array, policy: Policy
+        self, params: Any, state: RNDState, batch: Batch, _: Outputs, key: jax.Array, policy: Policy
     ) -> tuple[jax.Array, dict]:
-        return mean(self._error(params, target, policy.inputs(batch.next_obs)), batch.valid), {}
+        error = self._error(params, state.target, policy.inputs(batch.next_obs))
+        return mean(error, batch.valid), {}
 
     def _error(self, params: Any, target: Any, inputs: jax.Array) -> jax.Array:
         network = MLP(self.width, self.width)

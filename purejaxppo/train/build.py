@@ -106,7 +106,7 @@ def make_learner(
     priors = None
     if cfg.explore_coef is not None:
         priors = Priors(task.env.exploration_priors, model.actions)
-    terms = LossTerms(priors, extra_loss)
+    terms = LossTerms(cfg, priors, extra_loss)
     own = {"agent": agent != Agent(), "optimizer": optimizer, "update_rule": update_rule}
     additions = [f"your own {name}" for name, given in own.items() if given]
     additions += [*terms.on(), *(f"the loss of {name}" for name in hooks.having("loss"))]

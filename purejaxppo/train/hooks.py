@@ -78,13 +78,10 @@ class Hooks:
         """`state` with each extension's parameters and state, and its first changes."""
         params, own = dict.fromkeys(self.extensions), dict.fromkeys(self.extensions)
         for number, name in enumerate(self.having("init")):
-
-            @sequential_vmap  # one run at a time: a QR in an initialiser deadlocks under vmap
-            def init(key: Array, settings: Scalars, policy: Policy, name: str = name) -> PyTree:
-                found = self._call(name, "init", settings, policy, key, zeros_like(like))
-                return jax.tree.map(_strongly_typed, as_state(found, self._source(name, "init")))
-
-            params[name], own[name] = init(derive(key, number), state.settings, policy)
+            # One run at a time: a QR in a user's initialiser would deadlock under vmap.
+            init = sequential_vmap(functools.partial(self._first, name, like))
+            given = jax.lax.stop_gradient((state.settings, policy))
+            params[name], own[name] = init(derive(key, number), *given)
         state = state.replace(params=state.params | {"extensions": params}, extensions=own)
         return self._change("on_start", state, set_)
 
@@ -105,6 +102,12 @@ class Hooks:
     def on_update(self, state: State, metrics: Metrics, set_: Set) -> State:
         """Between updates."""
         return self._change("on_update", state, set_, metrics)
+
+    def _first(
+        self, name: str, like: Rollout, key: Array, settings: Scalars, policy: Policy
+    ) -> Any:
+        found = self._call(name, "init", settings, policy, key, zeros_like(like))
+        return jax.tree.map(_strongly_typed, as_state(found, self._source(name, "init")))
 
     def _transform(
         self, method: str, state: State, policy: Policy, steps: AnySteps

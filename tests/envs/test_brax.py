@@ -41,6 +41,7 @@ def test_the_default_limit_is_1000_and_can_be_longer():
     assert trained(longer, env=KeepsInfo()).metrics.episode_length == 1100
 
 
+@pytest.mark.newest
 def test_100_episodes_of_one_instance_have_100_starts_and_falls_terminate():
     cfg = small(**SPRING, num_envs=1, num_steps=4000, init_std=2)
     _, _, rollout = collected(cfg)

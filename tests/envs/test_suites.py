@@ -11,7 +11,7 @@ from purejaxppo.envs.registry import names
 from tests.commands import python
 from tests.helpers import KEY, assert_close, assert_same, collected, small
 
-pytestmark = pytest.mark.optimised
+pytestmark = pytest.mark.slow
 
 RAW_KEY = jax.random.key_data(KEY)
 SPREAD = "jaxmarl/MPE_simple_spread_v3"
@@ -35,6 +35,7 @@ def traces(name, **env_params):
     return jax.eval_shape(lambda: learner.collect(learner.init(KEY)))[1]
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize("name", ONE_EACH)
 def test_a_time_limit_truncates_and_the_next_episode_begins_at_once(name):
     _, _, rollout = collected(small(env=name, max_episode_steps=3, num_steps=7))

@@ -65,6 +65,7 @@ def half(runs, tmp_path):
     return shutil.copytree(runs / "half", tmp_path / "a copy, moved")
 
 
+@pytest.mark.newest
 def test_five_updates_and_five_more_are_ten(runs, half):
     assert kept(half) == [3, 4, 5]
     resume(half, env=Walk())
@@ -344,6 +345,7 @@ print(json.dumps([[float(p.act(obs)[0][0]) for obs in wanted["obs"]] for p in po
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("saved", SAVED, ids=lambda path: path.name)
+@pytest.mark.newest
 def test_a_released_run_opens_whole_and_goes_on(saved, tmp_path):
     folder = shutil.copytree(saved, tmp_path / "run")
     last = checkpoints.latest(folder)

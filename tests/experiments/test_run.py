@@ -33,6 +33,7 @@ def three(tmp_path_factory):
 
 
 @pytest.mark.optimised
+@pytest.mark.newest
 def test_one_seed_is_make_train_bit_for_bit():
     cfg = small(12, env="CartPole-v1", normalize_obs=True, eval_every=5, eval_episodes=4)
     result, out = run(cfg), trained(cfg)

@@ -10,6 +10,7 @@ from flax import struct
 from scipy import stats
 
 from purejaxppo import evaluate, load_config, load_policy, load_sweep, plot, resume, sweep
+from purejaxppo.experiments.saving.folder import FORMAT
 from purejaxppo.experiments.sweeps import sweep as sweeping
 from purejaxppo.experiments.sweeps.plan import make_settings
 from tests.commands import ROOT, SMALL, WALK, cli, started, wait_for
@@ -125,8 +126,12 @@ def test_a_finished_sweep_opens_from_its_folder_and_only_the_best_needs_its_code
         load_sweep(folder / "best")
 
 
-def test_a_released_sweep_opens_whole_and_an_unfinished_one_says_so(tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "saved_sweeps" / "format-1", tmp_path / "sweep")
+@pytest.mark.newest
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_released_sweep_opens_whole_and_an_unfinished_one_says_so(version, tmp_path):
+    folder = shutil.copytree(
+        ROOT / "tests" / "saved_sweeps" / f"format-{version}", tmp_path / "sweep"
+    )
     opened, wanted = load_sweep(folder), pd.read_csv(folder / "summary.csv")
     assert_close(opened.summary().iqm.to_numpy(), wanted.iqm.to_numpy())
     assert opened.best.config.hidden == (4,)
@@ -144,6 +149,7 @@ def test_the_best_policy_is_never_trained_over(walked):
         plot(best)
 
 
+@pytest.mark.newest
 def test_chosen_points_are_compared_and_drawn():
     cfg = CFG.replace(env_params={"pay": 1})
     points = [{}, {"env_params.pay": 3, "lr": 0.5}, {"lr": 0}]

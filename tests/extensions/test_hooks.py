@@ -149,6 +149,7 @@ def test_the_built_in_ones_combine_and_resume_bit_for_bit(tmp_path):
     assert_close(whole.state.env_params["wind"], 0.12)
 
 
+@pytest.mark.newest
 def test_runs_side_by_side_each_follow_their_own_curriculum_and_settings_are_swept(tmp_path):
     extensions = {"up": Curriculum("pay", start=1.0, end=11.0, threshold=0.0, episodes=1)}
     grid = {"up.threshold": [0.0, 1e3]}

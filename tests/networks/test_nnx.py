@@ -32,6 +32,7 @@ class Remembering(nnx.Module):
         return carry, self.head(x)
 
 
+@pytest.mark.newest
 def test_they_learn_are_saved_and_exported(tmp_path):
     agent = Agent(actor=mlp(1, 2)(nnx.Rngs(0)), critic=mlp(1, 1))
     env = Bandit(lambda sign, action: sign * (2 * action - 1))
