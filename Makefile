@@ -10,7 +10,7 @@ HASTY = XLA_FLAGS="$$($(BIN)/python -m tests.hasty)"
 CPP := $(wildcard purejaxppo/kernels/cpp/*)
 ALONE := kernels learning phases tricks growth start runs sweeps population extensions
 
-.PHONY: demo test test-full test-newest test-long lint bench bench-parity bench-gpu bench-h100 results $(ALONE:%=bench-%)
+.PHONY: demo test test-full test-newest test-long lint bench bench-parity bench-gymnasium bench-gpu bench-h100 results $(ALONE:%=bench-%)
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
@@ -42,6 +42,9 @@ bench: $(VENV)/ready $(PEERS)/ready
 
 bench-parity: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.parity --peer-python $(PEERS)/bin/python $(ARGS)
+
+bench-gymnasium: $(VENV)/ready $(PEERS)/ready
+	$(BIN)/python -m benchmarks.gymnasium --peer-python $(PEERS)/bin/python $(ARGS)
 
 bench-gpu: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.accelerator --peer-python $(PEERS)/bin/python $(ARGS)

@@ -3,14 +3,55 @@
 import time
 from typing import Any
 
+import gymnasium
 import torch
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from benchmarks.common import peak_mib, serve
 
 SAME_NAMES = ("gamma", "gae_lambda", "ent_coef", "vf_coef", "max_grad_norm")
+
+
+class FromGymnasium(VecEnv):
+    """Gymnasium's own vector environment, as Stable-Baselines3 takes one."""
+
+    def __init__(self, name: str, count: int) -> None:
+        mode = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+        self.envs = gymnasium.make_vec(name, count, "sync", mode)
+        super().__init__(count, self.envs.single_observation_space, self.envs.single_action_space)
+
+    def reset(self) -> Any:
+        return self.envs.reset(seed=self._seeds[0])[0]
+
+    def step_async(self, actions: Any) -> None:
+        self.actions = actions
+
+    def step_wait(self) -> tuple:
+        obs, reward, terminated, truncated, info = self.envs.step(self.actions)
+        infos: list[dict] = [{} for _ in range(self.num_envs)]
+        for row in (terminated | truncated).nonzero()[0]:
+            infos[row]["terminal_observation"] = info["final_obs"][row]
+            infos[row]["TimeLimit.truncated"] = not terminated[row]
+        return obs, reward, terminated | truncated, infos
+
+    def get_attr(self, name: str, indices: Any = None) -> list:
+        return list(self.envs.get_attr(name))
+
+    def close(self) -> None:
+        self.envs.close()
+
+    set_attr = env_method = env_is_wrapped = None  # which training never calls
+
+
+def vectorized(settings: dict[str, Any], seed: int) -> VecEnv:
+    name, count = settings["env"], settings["num_envs"]
+    if not name.startswith("gymnasium/"):
+        return make_vec_env(name, count, seed)
+    envs = FromGymnasium(name.removeprefix("gymnasium/"), count)
+    return VecNormalize(envs) if settings["normalize_obs"] else envs
 
 
 def build(settings: dict[str, Any], seed: int = 0) -> Any:
@@ -25,7 +66,7 @@ def build(settings: dict[str, Any], seed: int = 0) -> Any:
         network["lstm_hidden_size"] = settings["rnn_size"]
     return kind(
         policy,
-        make_vec_env(settings["env"], settings["num_envs"], seed),
+        vectorized(settings, seed),
         **{name: settings[name] for name in SAME_NAMES},
         learning_rate=lambda left: left * settings["lr"],
         n_steps=settings["num_steps"],

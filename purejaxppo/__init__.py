@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from purejaxppo.config.files import load_config
     from purejaxppo.deploy.export import export
     from purejaxppo.envs.diagnosis import check_env
+    from purejaxppo.envs.gymnasium import SimulatorError
     from purejaxppo.envs.registry import make_env, register_suite
     from purejaxppo.experiments.plots import plot
     from purejaxppo.experiments.runs.resume import resume
@@ -41,6 +42,7 @@ __all__ = [
     "Outputs",
     "Policy",
     "Rollout",
+    "SimulatorError",
     "State",
     "TimeStep",
     "check_env",
@@ -74,6 +76,7 @@ _HOMES = {
     "Outputs": "types",
     "Policy": "networks.policy",
     "Rollout": "types",
+    "SimulatorError": "envs.gymnasium",
     "State": "train.state",
     "TimeStep": "types",
     "check_env": "envs.diagnosis",

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from purejaxppo.cli.parser import parse
+from purejaxppo.envs.gymnasium import SimulatorError
 
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")  # as XLA says it
@@ -24,6 +25,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return args.command(args) or 0
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    except SimulatorError as error:
+        if args.traceback:
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
     except (MemoryError, RuntimeError) as error:
         if args.traceback or not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
             raise

@@ -3,7 +3,10 @@
 import os
 import pkgutil
 import sys
+from importlib import import_module
 from typing import Any
+
+from purejaxppo.envs.gymnasium import PREFIX
 
 
 def is_own(name: str | None) -> bool:
@@ -16,17 +19,30 @@ def typed_env(name: str | None) -> Any:
         return name
     sys.path.insert(0, os.getcwd())  # as `python -m` does, and a console script does not
     try:
+        if name.startswith(f"{PREFIX}/"):  # Gymnasium's own form: a module that registers the name
+            module, _, bare = name.removeprefix(f"{PREFIX}/").partition(":")
+            import_module(module)
+            return f"{PREFIX}/{bare}"
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise ValueError(
             f"Cannot load the environment {name!r}: {error}. Write package.module:Name, for a "
             "module that is installed or in this folder."
         ) from error
-    is_instance = hasattr(found, "step") and not isinstance(found, type)
+
+    import gymnasium
+
+    is_class = isinstance(found, type)
+    if issubclass(found, gymnasium.Env) if is_class else hasattr(found, "step"):
+        return found
     try:
-        return found if is_instance else found()
+        made = found()
     except TypeError as error:
         raise ValueError(
             f"Cannot make the environment {name!r}: {error}. It must be an environment, or a class "
             "or function that makes one without arguments."
         ) from error
+    if isinstance(made, gymnasium.Env):  # of which a run needs many
+        made.close()
+        return found
+    return made

@@ -70,6 +70,9 @@ class Config:
     stagger_starts: bool = _fixed(
         False, FLAG, "Cut the first episodes short, so that instances do not move in step."
     )
+    vectorization_mode: str = _fixed(
+        "sync", one_of("sync", "async"), "`async` gives each Gymnasium environment a process."
+    )
 
     # Run
     total_timesteps: int = _fixed(500_000, LONG_COUNT, "Steps over all instances.")

@@ -11,7 +11,9 @@ import jax
 from purejaxppo.config.extras import require
 from purejaxppo.config.trust import refuse_untrusted
 from purejaxppo.config.validators import unknown_name
+from purejaxppo.envs import gymnasium
 from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.gymnasium import source
 from purejaxppo.envs.parameters import with_parameters
 from purejaxppo.envs.wrapper import Wrapper
 from purejaxppo.envs.wrappers import is_built_in, wrapped
@@ -67,14 +69,14 @@ def register_suite(prefix: str, environments: Mapping[str, Callable[..., Any]]) 
     for name in (prefix, *environments):
         if not isinstance(name, str) or not name or {"/", ":"} & set(name):
             raise ValueError(f"The name {name!r} is not allowed: it must be text without / or :.")
-    if prefix in (*CORE, *_EXTRAS):
+    if prefix in (*CORE, *_EXTRAS, gymnasium.PREFIX):
         raise ValueError(f"The prefix {prefix!r} is that of a built-in suite: choose another.")
     _registered[prefix] = _Registered(dict(environments))
 
 
 def prefixes() -> list[str]:
     offered = sorted(metadata.entry_points(group=_ENTRY_POINTS).names)
-    return list(dict.fromkeys([*CORE, *_EXTRAS, *_registered, *offered]))
+    return list(dict.fromkeys([*CORE, *_EXTRAS, gymnasium.PREFIX, *_registered, *offered]))
 
 
 def _suite(prefix: str) -> Any:
@@ -91,11 +93,13 @@ def _suite(prefix: str) -> Any:
 
 
 def names(prefix: str) -> list[str]:
-    return _suite(prefix).names()
+    return source.names() if prefix == gymnasium.PREFIX else _suite(prefix).names()
 
 
 def full_name(name: str) -> str:
     """`suite/name`, for a name with or without its prefix."""
+    if source.is_gymnasium(name):
+        return source.name_of(name)
     if ":" in name:
         raise ValueError(
             f"The environment {name!r} is Python code, and a file's word is never enough to import "
@@ -107,12 +111,14 @@ def full_name(name: str) -> str:
         known += names(suite)
         if bare in known:
             return f"{suite}/{bare}"
-    hint = "" if prefix else f" Other suites need their prefix: {'/, '.join(_EXTRAS)}/."
+    others = *_EXTRAS, gymnasium.PREFIX
+    hint = "" if prefix else f" Other suites need their prefix: {'/, '.join(others)}/."
     raise ValueError(f"{unknown_name('environment', bare, known)}{hint}")
 
 
 def make_env(name: str, /, **env_params: Any) -> Any:
     """One instance of a suite's environment. It never resets itself."""
+    _refuse_gymnasium(name)
     # Inside a user's jit, a suite's constructor must still get real numbers.
     with jax.ensure_compile_time_eval():
         suite, bare = full_name(name).split("/")
@@ -131,12 +137,23 @@ def as_env(env: Any, env_params: Mapping[str, Any], wrappers: Sequence[Mapping] 
 
 def name_of(env: Any) -> str:
     """Of an object, under its built-in wrappers. Only one with a prefix can be built again."""
+    if source.is_gymnasium(env):
+        return source.name_of(env)
     if is_built_in(env):
         return name_of(env.env)
     return env.name if isinstance(env, Adapter) else type(env).__qualname__
 
 
+def _refuse_gymnasium(env: Any) -> None:
+    if source.is_gymnasium(env):
+        raise ValueError(
+            f"{name_of(env)} stands for a Gymnasium environment, which runs in Python and cannot "
+            "be compiled. Train on it with `run` or `sweep`, and name wrappers in the Config."
+        )
+
+
 def _adapted(env: Any) -> Any:
+    _refuse_gymnasium(env)
     if isinstance(env, Wrapper):
         return env
     if isinstance(env, type):
@@ -154,7 +171,7 @@ def _adapted(env: Any) -> Any:
     if "gymnasium" in packages and "seed" in inspect.signature(env.reset).parameters:
         raise ValueError(
             f"{type(env).__name__} is a Gymnasium environment, which runs in Python and cannot be "
-            "compiled. Give the name of a version in JAX, such as 'CartPole-v1', or write one."
+            "compiled. Give `run` a function that makes one, or a name that starts 'gymnasium/'."
         )
     for needed in ("action_space", "reset", "step"):
         if not hasattr(env, needed):

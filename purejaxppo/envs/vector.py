@@ -108,11 +108,11 @@ class VectorEnv:
         return Instances(last, done, total, info, deadline), now, report
 
 
-def summed(reports: Report) -> Report:
+def summed(reports: Report, valid: Array) -> Report:
     """One report for a rollout, from those [T, N] of its steps."""
     totals = sums(jax.tree.map(lambda x: x.astype(jnp.float32), reports.replace(info={})))
     return totals.replace(
         episode_count=totals.episode_count.astype(jnp.int32),
         env_errors=totals.env_errors.astype(jnp.int32),
-        info=masked_mean(reports.info, ~reports.env_errors),
+        info=masked_mean(reports.info, valid),
     )

@@ -19,6 +19,7 @@ from purejaxppo.config.validators import (
     unknown_name,
 )
 from purejaxppo.envs.actions import BoxActions, bounds_of, read_action_space
+from purejaxppo.envs.parameters import with_parameters
 from purejaxppo.envs.wrapper import Wrapper
 from purejaxppo.speed.keys import derive, draw
 from purejaxppo.trees import is_traced
@@ -168,6 +169,21 @@ def peeled(env: Any) -> tuple[Any, tuple]:
         found.insert(0, {type(env).__name__: own})
         env = env.env
     return env, WRAPPERS.apply("wrappers", found)
+
+
+def completed(wrappers: Sequence[Mapping], env_params: Mapping[str, Any]) -> tuple[tuple, dict]:
+    """`wrappers` with all arguments checked and given, and the `env_params` that are not theirs."""
+    theirs = tuple(f"{name.lower()}." for wrapper in wrappers for name in wrapper)
+    own = {k: v for k, v in env_params.items() if not k.startswith(theirs)}
+    around = wrapped(_Nothing(), wrappers)
+    rest = {k: v for k, v in env_params.items() if k not in own}
+    return peeled(with_parameters(around, rest))[1], own
+
+
+class _Nothing:
+    """An environment's place, for wrappers that will go around one outside JAX."""
+
+    action_space = reset = step = None
 
 
 def is_built_in(env: Any) -> bool:

@@ -5,7 +5,7 @@ States stay on the devices, with a first axis of runs. All else comes back as Nu
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -57,6 +57,15 @@ class ParallelRuns:
             "policies", lambda state: flattened(learner.policy(state)), self._others
         )
         self._saved = self._jitted("saved", flattened, self._others)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        self.close(error)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Lets go of any simulators. `error` is what ended the runs."""
 
     # Bytes on each device
 

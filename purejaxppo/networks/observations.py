@@ -19,6 +19,11 @@ class Field(NamedTuple):
     categories: int  # of a Discrete observation, which is seen one-hot; else 0
     first: int  # its first category
     moments_shape: tuple[int, ...]
+    pixels: bool = False  # bytes that are seen as 0 to 1, with their shortest axis as channels
+
+    @property
+    def standardized(self) -> bool:
+        return not (self.categories or self.pixels)
 
 
 def is_image(shape: Sequence[int]) -> bool:
@@ -34,8 +39,11 @@ class View:
     is_dict: bool
 
     @classmethod
-    def of(cls, spec: PyTree, space: Any, convolved: bool) -> Self:
-        """All of it. `spec` is one agent's; `space` is the observation space, if any."""
+    def of(cls, spec: PyTree, space: Any, convolved: bool, exact: bool = False) -> Self:
+        """All of it. `spec` is one agent's; `space` is the observation space, if any.
+
+        An `exact` space is also believed where it declares several choices, or an image of bytes.
+        """
         is_dict = isinstance(spec, Mapping)
         specs = spec if is_dict else {_ONLY: spec}
         spaces = getattr(space, "spaces", space) if is_dict else {_ONLY: space}
@@ -47,7 +55,8 @@ class View:
             first = int(getattr(own, "start", 0)) if categories else 0
             # A convolution treats all positions alike, so they share their moments.
             moments_shape = shape[2:] if convolved and is_image(shape) else shape
-            fields.append(Field(name, shape, categories, first, moments_shape))
+            field = Field(name, shape, categories, first, moments_shape)
+            fields.append(_as_declared(field, own) if exact else field)
         return cls(tuple(fields), is_dict)
 
     @property
@@ -85,19 +94,31 @@ class View:
         return zeros if self.is_dict else zeros[_ONLY]
 
     def initial_moments(self) -> dict[str, Moments]:
-        return {f.name: Moments.create(f.moments_shape) for f in self.fields if not f.categories}
+        return {f.name: Moments.create(f.moments_shape) for f in self.fields if f.standardized}
 
     def inputs(self, obs: PyTree, moments: Mapping[str, Moments], clip: Array | None) -> PyTree:
         raw, seen = self.raw(obs), {}
-        for name, _, categories, first, _ in self.fields:
+        for name, shape, categories, first, _, pixels in self.fields:
             x = raw[name].astype(jnp.float32)
             if categories:
                 x = jax.nn.one_hot(x.astype(jnp.int32) - first, categories, dtype=jnp.float32)
+                x = x.reshape(*x.shape[: -len(shape) - 1], -1) if shape else x
+            elif pixels:
+                channels_first = len(shape) == 3 and shape[0] < min(shape[1:])
+                x = (jnp.moveaxis(x, -3, -1) if channels_first else x) / 255
             elif name in moments:
                 x = moments[name].standardize(x)
                 x = x if clip is None else jnp.clip(x, -clip, clip)
             seen[name] = x
         return seen if self.is_dict else seen[_ONLY]
+
+
+def _as_declared(field: Field, space: Any) -> Field:
+    if hasattr(space, "nvec"):
+        first = int(space.start.min())
+        return field._replace(categories=int((space.start + space.nvec).max()) - first, first=first)
+    is_bytes = space.dtype == "uint8" and hasattr(space, "high") and space.high.min() == 255
+    return field._replace(pixels=bool(is_bytes and is_image(field.shape)))
 
 
 def updated_moments(moments: Mapping[str, Moments], obs: PyTree, mask: Array) -> dict[str, Moments]:

@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
 
 import jax
 
@@ -20,6 +20,8 @@ from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.mappings import as_config
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.gymnasium.source import is_gymnasium
+from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.registry import as_env, full_name, name_of
 from purejaxppo.envs.task import NEEDS_A_CONCRETE_VALUE, Randomize, Task
 from purejaxppo.envs.wrapper import layers
@@ -31,7 +33,9 @@ from purejaxppo.networks.policy import EnvSpec
 from purejaxppo.train.combinations import refuse_meaningless, unused_settings
 from purejaxppo.train.hooks import Hooks
 from purejaxppo.train.learner import Learner
+from purejaxppo.train.setup import rollout_like
 from purejaxppo.train.sharding import ShardedLearner, check_devices
+from purejaxppo.trees import zeros_like
 
 
 class Parts(TypedDict, total=False):
@@ -77,7 +81,25 @@ def make_learner(
         update_rule: an `(init, update)` pair, in place of PPO or TRPO.
         extensions: objects that add to PPO, by name. They run in this order.
     """
-    cfg, agent = as_config(cfg), agent or Agent()
+    if is_gymnasium(given := as_config(cfg).env if env is None else env):
+        as_env(given, {})  # which says why it cannot be compiled
+    return any_learner(
+        cfg,
+        env=env,
+        randomize=randomize,
+        agent=agent,
+        optimizer=optimizer,
+        extra_loss=extra_loss,
+        update_rule=update_rule,
+        extensions=extensions,
+    )
+
+
+def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Learner:
+    """Also for a Gymnasium environment, whose learner can `update` but not `collect`."""
+    env, randomize, optimizer = parts.get("env"), parts.get("randomize"), parts.get("optimizer")
+    extra_loss, update_rule = parts.get("extra_loss"), parts.get("update_rule")
+    cfg, agent = as_config(cfg), parts.get("agent") or Agent()
     if env is None and cfg.env is None:
         raise ValueError("There is no environment: set Config(env=name), or pass env=object.")
     check_devices(cfg.num_devices)
@@ -94,15 +116,15 @@ def make_learner(
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be an Agent(actor=..., critic=...), not {type(agent)}.")
 
-    task = _task(cfg, cfg.env if env is None else env, randomize)
+    task = make_task(cfg, cfg.env if env is None else env, randomize)
     obs_space = getattr(task.env, "observation_space", None)
-    view = View.of(task.obs_spec, obs_space, convolved=cfg.torso == "cnn")
+    view = View.of(task.obs_spec, obs_space, cfg.torso == "cnn", isinstance(task, GymnasiumTask))
     if cfg.actor_obs is None and task.privileged:
         cfg = cfg.replace(actor_obs=[name for name in view.names if name not in task.privileged])
     model = Model.build(cfg, agent, view, task.actions)
     refuse_meaningless(cfg, task, model, agent, optimizer is not None, update_rule is not None)
 
-    hooks = Hooks.of(all_extensions(cfg, extensions))
+    hooks = Hooks.of(all_extensions(cfg, parts.get("extensions")))
     priors = None
     if cfg.explore_coef is not None:
         priors = Priors(task.env.exploration_priors, model.actions)
@@ -144,19 +166,29 @@ def all_extensions(cfg: Config, given: Mapping[str, Any] | None) -> dict[str, An
     return dict(pairs)
 
 
-def _task(cfg: Config, env: Any, randomize: Randomize | None) -> Task:
+def make_task(cfg: Config, env: Any, randomize: Randomize | None, keep: Collection = ()) -> Task:
+    """`env` as the config has it. `keep` is as for `Task`."""
+    if is_gymnasium(env):
+        if randomize:
+            raise ValueError("randomize cannot reach into a Gymnasium environment's own reset.")
+        timing = cfg.max_episode_steps, cfg.action_repeat
+        return GymnasiumTask(env, cfg.env_params, cfg.wrappers, *timing, cfg.vectorization_mode)
+    if cfg.vectorization_mode != "sync":
+        raise ValueError("vectorization_mode is for Gymnasium environments, and this is in JAX.")
     env = as_env(env, cfg.env_params, cfg.wrappers)
     usual = inner.action_repeat if isinstance(inner := layers(env)[-1], Adapter) else 1
     repeat = usual if cfg.action_repeat == 1 else cfg.action_repeat
-    return Task(
-        env, max_episode_steps=cfg.max_episode_steps, action_repeat=repeat, randomize=randomize
-    )
+    limit = cfg.max_episode_steps
+    return Task(env, max_episode_steps=limit, action_repeat=repeat, randomize=randomize, keep=keep)
 
 
 def _env_spec(cfg: Config, task: Task, by_name: bool) -> EnvSpec:
+    timing = cfg.max_episode_steps, task.action_repeat
+    if isinstance(task, GymnasiumTask):
+        given = FrozenDict(task.source.env_params)
+        return EnvSpec(str(task.source), given, *timing, task.masked, task.wrappers)
     name = full_name(cfg.env) if cfg.env and by_name else name_of(task.env)
     given = FrozenDict({**(task.env.arguments if task.is_suite else {}), **cfg.env_params})
-    timing = cfg.max_episode_steps, task.action_repeat
     return EnvSpec(name, given, *timing, task.masked, peeled(task.env)[1])
 
 
@@ -176,7 +208,12 @@ def _with_traceable_settings(learner: Learner) -> Learner:
 
     def tracing(names: Sequence[str]) -> Learner:
         tried = dataclasses.replace(learner, hooks=learner.hooks.only(names))
-        jax.eval_shape(lambda: tried.step(tried.init(jax.random.key(0))))
+
+        def first_update() -> tuple:
+            state = tried.init(jax.random.key(0))
+            return tried.update(state, zeros_like(rollout_like(tried, state)))
+
+        jax.eval_shape(first_update)
         return tried
 
     def traces(name: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from purejaxppo.config.config import Config
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.actions import BoxActions
+from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.task import Task
 from purejaxppo.networks.model import Agent, Model
 from purejaxppo.networks.observations import is_image
@@ -101,7 +102,15 @@ def _environment(cfg: Config, task: Task) -> Iterator[str]:
         yield "explore_coef needs the environment's exploration_priors, and it has none."
     if cfg.score is not None and cfg.score not in task.info_names:
         yield f"score: {unknown_name('name in info', cfg.score, task.info_names)}"
-    if cfg.stagger_starts and task.limit(task.params) is None:
+    source = task.source if isinstance(task, GymnasiumTask) else None
+    if source and source.is_ready:
+        if source.env.num_envs != cfg.num_envs:
+            yield f"num_envs={cfg.num_envs} must be the vector environment's {source.env.num_envs}."
+        if cfg.eval_every:
+            yield "eval_every needs simulators of its own: give a function that makes one."
+    if source and source.is_whole and cfg.stagger_starts:
+        yield f"stagger_starts cannot reach into the vector environment {source}."
+    elif cfg.stagger_starts and task.limit(task.params) is None:
         yield "stagger_starts needs to know how long an episode is: set max_episode_steps."
 
 

@@ -6,9 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from gymnasium.vector import VectorEnv
 
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.validators import COUNT, FLAG, INSTANCES, PARAMS, optional
+from purejaxppo.envs.gymnasium.source import is_gymnasium
+from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.parameters import as_saved, check_name, inert
 from purejaxppo.envs.registry import as_env, full_name, name_of
 from purejaxppo.envs.task import Task
@@ -17,11 +20,13 @@ from purejaxppo.envs.wrappers import is_built_in
 from purejaxppo.maths.outliers import explosion_limit
 from purejaxppo.networks.policy import EnvSpec, Policy, check_single
 from purejaxppo.speed.keys import as_key, split, streams
+from purejaxppo.train import gymnasium
 from purejaxppo.train.rollout import decide, initial_carry
 from purejaxppo.trees import is_traced, select, unfold, zeros_like
 from purejaxppo.types import Array, Evaluation, Scalars
 
 DEFAULT_MAX_STEPS = 10_000
+_SIMULATORS = 8  # that `evaluate` opens of a Gymnasium environment
 
 
 def evaluate(
@@ -34,19 +39,20 @@ def evaluate(
     max_steps: int | None = None,
     env_params: Mapping[str, Any] | None = None,
 ) -> Evaluation:
-    """Play `num_episodes` episodes in `env`, an object or a name. It works under jit and vmap.
+    """Play `num_episodes` episodes in `env`, an object or a name.
 
+    It works under jit and vmap, unless the environment is Gymnasium's.
     The training environment's name takes the training parameters, with `env_params` on top. An
     episode that reaches `max_steps` is stopped, and flagged in `.cut`. The default is 10,000, or
     the environment's own limit if that is longer.
     """
     check_single(policy, "evaluate")
     task, params = resolve(policy, env, env_params)
-    return play(
+    return played(
         policy,
         params,
         as_key(key),
-        task=task,
+        task,
         num_episodes=INSTANCES.apply("num_episodes", num_episodes),
         deterministic=FLAG.apply("deterministic", deterministic),
         max_steps=optional(COUNT).apply("max_steps", max_steps),
@@ -60,7 +66,9 @@ def resolve(policy: Policy, env: Any, env_params: Mapping[str, Any] | None) -> t
     concrete = PARAMS.apply("env_params", {k: v for k, v in given.items() if k not in traced})
     origin = policy.origin
 
-    if isinstance(env, str) and full_name(env) == origin.name:
+    if is_gymnasium(env):
+        task, params = _gymnasium_task(policy, env, concrete)
+    elif isinstance(env, str) and full_name(env) == origin.name:
         task = _named_task(origin, concrete)
         params = task.inherited(
             _named_task(origin, FrozenDict({})), policy.env_params, fixed=concrete
@@ -78,6 +86,29 @@ def resolve(policy: Policy, env: Any, env_params: Mapping[str, Any] | None) -> t
 
     check_fit(policy, task)
     return task, {**params, **task.checked_parameters(traced)}
+
+
+def played(
+    policy: Policy,
+    params: Scalars,
+    key: Array,
+    task: Task,
+    num_episodes: int,
+    deterministic: bool,
+    max_steps: int | None = None,
+    num_envs: int = _SIMULATORS,
+) -> Evaluation:
+    """By `play`, or for a Gymnasium environment in `num_envs` simulators."""
+    how: dict[str, Any] = {"num_episodes": num_episodes, "deterministic": deterministic}
+    if not isinstance(task, GymnasiumTask):
+        return play(policy, params, key, task=task, max_steps=max_steps, **how)
+    if is_traced((policy, key)):
+        raise ValueError("A Gymnasium environment runs in Python: evaluate outside jit and vmap.")
+    how |= {
+        "num_envs": num_envs,
+        "stop_at": max_steps or max(DEFAULT_MAX_STEPS, task.limit({}) or 0),
+    }
+    return _with_returns(gymnasium.play(policy, params, key, task, **how))
 
 
 @jax.jit(static_argnames=("task", "num_episodes", "deterministic", "max_steps"))
@@ -128,16 +159,16 @@ def no_evaluation(task: Task, shape: tuple[int, ...]) -> Evaluation:
     return Evaluation(zeros, jnp.zeros(shape, jnp.int32), never, never, agents, info)
 
 
-def _with_returns(played: Evaluation) -> Evaluation:
+def _with_returns(result: Evaluation) -> Evaluation:
     """A broken episode gets the lowest return, and one that exploded is broken too."""
-    largest = jnp.abs(played.agent_returns).max(1)
+    largest = jnp.abs(result.agent_returns).max(1)
     exploded = largest > explosion_limit(largest)
-    sums = played.agent_returns, played.info
+    sums = result.agent_returns, result.info
     each, info = select(exploded, zeros_like(sums), sums)
-    broken, returns = played.broken | exploded, each.mean(1)
-    return played.replace(
+    broken, returns = result.broken | exploded, each.mean(1)
+    return result.replace(
         returns=jnp.where(broken, returns.min(), returns),
-        cut=played.cut | broken,
+        cut=result.cut | broken,
         broken=broken,
         agent_returns=jnp.where(broken[:, None], each.min(0), each),
         info=info,
@@ -155,6 +186,20 @@ def check_fit(policy: Policy, task: Task) -> None:
         wanted = jax.tree.map(jnp.shape, policy.model.actor_view.example())
         found = jax.tree.map(jnp.shape, task.obs_spec)
         raise ValueError(f"The policy needs observations of shape {wanted}, not {found}.") from None
+
+
+def _gymnasium_task(policy: Policy, env: Any, changes: Mapping) -> tuple[Task, Scalars]:
+    """As in training, if it goes by the same name. A vector environment is taken as it is."""
+    origin = policy.origin
+    if isinstance(env, VectorEnv):
+        return (task := GymnasiumTask(env, changes, (), None, 1)), task.params
+    if name_of(env) != origin.name:
+        task = GymnasiumTask(env, changes, origin.wrappers, None, origin.action_repeat)
+        return task, task.params
+    timing = origin.max_episode_steps, origin.action_repeat
+    task = GymnasiumTask(env, {**origin.env_params, **changes}, origin.wrappers, *timing)
+    kept = task.params.keys() & policy.env_params.keys() - changes.keys()
+    return task, task.params | {name: policy.env_params[name] for name in kept}
 
 
 @functools.lru_cache(maxsize=16)

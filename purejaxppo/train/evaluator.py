@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from purejaxppo.envs.registry import as_env
-from purejaxppo.envs.task import Task
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, derive
-from purejaxppo.train.evaluation import check_fit, no_evaluation, play
+from purejaxppo.train.build import make_task
+from purejaxppo.train.evaluation import check_fit, no_evaluation, played
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
 from purejaxppo.types import Array, Evaluation
@@ -28,13 +27,9 @@ class Evaluator:
             return {name: value for name, value in drawn.items() if name not in fixed}
 
         if fixed:
-            self._task = Task(
-                as_env(cfg.env if env is None else env, {**cfg.env_params, **fixed}, cfg.wrappers),
-                max_episode_steps=cfg.max_episode_steps,
-                action_repeat=learner.task.action_repeat,
-                randomize=draw_the_rest if randomize else None,
-                keep=fixed,
-            )
+            changed = cfg.replace(env_params={**cfg.env_params, **fixed})
+            env = cfg.env if env is None else env
+            self._task = make_task(changed, env, draw_the_rest if randomize else None, keep=fixed)
 
     def nothing(self) -> Evaluation | None:
         """Room for all the evaluations of a run."""
@@ -51,5 +46,5 @@ class Evaluator:
         cfg, task = self._learner.cfg, self._task
         check_fit(policy, task)
         params = task.inherited(self._learner.task, policy.env_params, cfg.eval_env_params)
-        how = {"num_episodes": cfg.eval_episodes, "deterministic": self._deterministic}
-        return play(policy, params, key, task=task, **how)
+        how = cfg.eval_episodes, self._deterministic
+        return played(policy, params, key, task, *how, num_envs=cfg.num_envs)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import chex
-import jax
 import numpy as np
 
 from purejaxppo.algorithms.advantages import make_batch
@@ -27,7 +26,7 @@ from purejaxppo.kernels.choice import Kernels
 from purejaxppo.networks.model import Model
 from purejaxppo.networks.observations import updated_moments
 from purejaxppo.networks.policy import EnvSpec, Policy
-from purejaxppo.speed.keys import as_key, streams
+from purejaxppo.train.gymnasium import Record, as_rollout
 from purejaxppo.train.hooks import Hooks
 from purejaxppo.train.reporting import as_metrics, completed, has_diverged
 from purejaxppo.train.rollout import collect, with_values
@@ -74,18 +73,24 @@ class Learner:
 
     def collect(self, state: State) -> tuple[State, Rollout]:
         """`num_steps` steps of every instance, by the present policy."""
-        state, key = _next_key(state)
-        policy = self.kernels.acting(self._in_training(state))
+        state, key = state.with_next_key()
+        policy = self.kernels.acting(self.in_training(state))
         instances, carry, rollout = collect(
             key, policy, self.envs, state.instances, state.carry, self.cfg.num_steps
         )
         return state.replace(instances=instances, carry=carry), rollout
 
+    def from_record(self, state: State, record: Record) -> tuple[State, Rollout]:
+        """In place of `collect`, from the steps that Gymnasium's simulators have made."""
+        policy = self.kernels.acting(self.in_training(state))
+        carry, rollout = as_rollout(self.task, policy, state.carry, record)
+        return state.replace(carry=carry), rollout
+
     def update(self, state: State, rollout: Rollout) -> tuple[State, Metrics]:
         """Learn from a rollout of the present policy, and report."""
         chex.assert_equal_shape([rollout.reward, rollout.value, rollout.log_prob, rollout.valid])
-        cfg, settings, policy = self.cfg, state.settings, self._in_training(state)
-        before, key = _next_key(state)
+        cfg, settings, policy = self.cfg, state.settings, self.in_training(state)
+        before, key = state.with_next_key()
 
         # 1. Estimate advantages and value targets.
         state, steps, rollout_metrics = self.hooks.on_rollout(before, policy, rollout)
@@ -172,11 +177,6 @@ class Learner:
         """The steps so far, exact at any size. It runs on the host, not under jit."""
         return np.asarray(state.update, np.int64) * self.cfg.steps_per_update
 
-    def _in_training(self, state: State) -> Policy:
+    def in_training(self, state: State) -> Policy:
         """The policy, in the precision that `dtype` asks for."""
         return self.policy(state).replace(dtype=self.cfg.dtype)
-
-
-def _next_key(state: State) -> tuple[State, Array]:
-    kept, key = streams(as_key(state.key), 2)
-    return state.replace(key=jax.random.key_data(kept)), key

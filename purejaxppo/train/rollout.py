@@ -73,7 +73,7 @@ def collect(
         next_obs=next_obs,
         value=jnp.zeros_like(reward),
         next_value=jnp.zeros_like(reward),
-        report=summed(reports),
+        report=summed(reports, ~reports.env_errors),
     )
     rollout, critic_carry = with_values(policy, rollout)
     return instances, {"actor": actor_carry, "critic": critic_carry}, rollout

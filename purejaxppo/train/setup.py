@@ -7,14 +7,16 @@ import jax
 import jax.numpy as jnp
 
 from purejaxppo.config.config import CONTINUOUS, FIELDS, check_names
+from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.task import Task
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, streams
+from purejaxppo.train.gymnasium import blank_record
 from purejaxppo.train.rollout import initial_carry
 from purejaxppo.train.state import State
 from purejaxppo.train.warm_start import started_from
-from purejaxppo.types import Array, Scalars
+from purejaxppo.types import Array, Rollout, Scalars
 
 if TYPE_CHECKING:
     from purejaxppo.train.learner import Learner
@@ -37,14 +39,14 @@ def first_state(
     if policy is not None and "init_std" in overrides:
         raise ValueError("init_std only shapes the first parameters, which init_policy gives.")
 
-    rows = cfg.num_envs * task.num_agents
+    rows, outside = cfg.num_envs * task.num_agents, isinstance(task, GymnasiumTask)
     key, model_key, hooks_key = streams(as_key(key), 3)
     state = State(
         key=jax.random.key_data(key),
         update=jnp.int32(0),
         settings=settings,
         env_params=env_params,
-        instances=learner.envs.init(env_params, cfg.num_devices),
+        instances=None if outside else learner.envs.init(env_params, cfg.num_devices),  # type: ignore[arg-type]
         carry={},
         running_returns=jnp.zeros(rows, jnp.float32) if cfg.normalize_reward else None,
         params=model.init(model_key, settings, task.bounds(env_params)),
@@ -59,9 +61,17 @@ def first_state(
         state = started_from(policy, model, cfg, state)
     state = state.replace(carry=initial_carry(learner.policy(state), rows))
     if learner.hooks.extensions:
-        like = jax.eval_shape(learner.collect, state)[1]
+        like = rollout_like(learner, state)
         state = learner.hooks.init(hooks_key, state, learner.policy(state), like, learner.set)
     return state.replace(rule_state=learner.rule.init(state.params))
+
+
+def rollout_like(learner: "Learner", state: State) -> Rollout:
+    """The shapes of a rollout."""
+    if not isinstance(learner.task, GymnasiumTask):
+        return jax.eval_shape(learner.collect, state)[1]
+    shape = learner.task, learner.cfg.num_steps, learner.cfg.num_envs
+    return jax.eval_shape(lambda state: learner.from_record(state, blank_record(*shape)), state)[1]
 
 
 def with_overrides(

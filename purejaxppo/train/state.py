@@ -1,10 +1,12 @@
 """The training state."""
 
+import jax
 from flax import struct
 
 from purejaxppo.envs.vector import Instances
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.policy import Carry
+from purejaxppo.speed.keys import as_key, streams
 from purejaxppo.types import Array, PyTree, Scalars
 
 # The fields that belong to the episodes in progress, with a row for each.
@@ -21,7 +23,8 @@ class State(struct.PyTreeNode):
         update: the updates so far. Steps would overflow, so `learner.timesteps` derives them.
         settings: the continuous settings that are on, by name, with those of the extensions.
         env_params: the environment's parameters that can be traced.
-        instances: the environment's instances, with their episodes in progress.
+        instances: the environment's instances, with their episodes in progress. Gymnasium's
+            live outside the state, and leave None here.
         carry: the memory of the actor and of the critic, for each agent of each instance.
         running_returns: the discounted returns whose deviation `normalize_reward` divides by.
         params: the Flax parameters, under "actor", "critic" and any "extensions".
@@ -47,3 +50,8 @@ class State(struct.PyTreeNode):
     value_moments: Moments | None
     reward_moments: Moments | None
     diverged: Array
+
+    def with_next_key(self) -> tuple["State", Array]:
+        """The state that has moved on, and a key to use."""
+        kept, key = streams(as_key(self.key), 2)
+        return self.replace(key=jax.random.key_data(kept)), key

@@ -6,9 +6,11 @@ import jax
 import pytest
 import yaml
 
+from benchmarks.gymnasium import TARGETS
 from benchmarks.presets import GOALS, env_steps, scored
 from purejaxppo import Config, load_config, make_train
 from purejaxppo.config.presets import presets
+from purejaxppo.train.build import any_learner
 from tests.helpers import KEY
 
 
@@ -22,7 +24,7 @@ def test_it_is_found_by_its_environment_and_holds_no_default(name):
 
 @pytest.mark.parametrize("name", presets())
 def test_it_is_on_the_results_page_or_says_that_it_is_unmeasured(name):
-    measured = load_config(name).env in {goal.preset for goal in GOALS.values()}
+    measured = load_config(name).env in {*(goal.preset for goal in GOALS.values()), *TARGETS}
     assert measured != ("Unmeasured" in presets()[name].read_text(encoding="utf-8"))
 
 
@@ -30,6 +32,9 @@ def test_it_is_on_the_results_page_or_says_that_it_is_unmeasured(name):
 @pytest.mark.parametrize("name", presets())
 def test_it_traces(name):
     cfg = load_config(name)
+    if name.startswith("gymnasium/"):
+        assert jax.eval_shape(any_learner(cfg).init, KEY).update.shape == ()
+        return
     assert jax.eval_shape(make_train(cfg), KEY).metrics.value_loss.shape == (cfg.num_updates,)
 
 

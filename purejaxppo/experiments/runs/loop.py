@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from purejaxppo.envs.gymnasium import SimulatorError
 from purejaxppo.experiments import hosts
 from purejaxppo.experiments.chunking import ChunkSizer, is_due
 from purejaxppo.experiments.logs.rows import as_columns, evaluation_columns
@@ -46,13 +47,14 @@ class Loop:
         self._failure: Exception | None = None
 
     def run(self) -> Result:
-        with deferred() as signals:
+        with deferred() as signals, self.parallel:
             size = self._cfg.steps_per_update * self.parallel.size
             with self.progress.start(self.done * size, self._cfg.num_updates * size):
                 self._train(signals)
             self._save()
             diverged = [self.manifest.seed + int(row) for row in self.parallel.diverged(self.state)]
             self._say_how_it_ended(diverged)
+            self.parallel.close(self._failure)
         if self._failure:
             raise self._failure
         history = joined(self._metrics), joined(self._evals)
@@ -66,11 +68,16 @@ class Loop:
         stop: float = False
         while self.done < cfg.num_updates and not stop:
             count, began = chunks.count(self.done), time.monotonic()
-            self.state, metrics = self.parallel.advance(self.state, count)
+            try:
+                self.state, metrics = self.parallel.advance(self.state, count)
+            except SimulatorError as error:  # which is raised once the run is saved
+                self._failure = error
+                return
             self.done, seconds = self.done + count, time.monotonic() - began
             self._report(metrics, count, seconds)
 
-            stop = any([self._ask_callbacks(metrics), signals, metrics.diverged[:, -1].all()])
+            asked = self._ask_callbacks(metrics)
+            stop = any([asked, self._failure, signals, metrics.diverged[:, -1].all()])
             overdue: float = every is None and began > saved_at + _CHECKPOINT_SECONDS
             # Each process has its own clock and signals, but all must decide alike.
             stop, overdue, seconds = hosts.highest(stop, overdue, seconds)
@@ -98,8 +105,12 @@ class Loop:
                 self.recorder.log(updates * cfg.steps_per_update, columns, count * size / seconds)
         self.progress.update(self.done * size, ", ".join(map(" ".join, self._shown.items())))
 
-    def _evaluate(self) -> Evaluation:
-        evaluation = self.parallel.evaluate(self.state)
+    def _evaluate(self) -> Evaluation | None:
+        try:
+            evaluation = self.parallel.evaluate(self.state)
+        except SimulatorError as error:
+            self._failure = error
+            return None
         score = Score.of(evaluation, self._cfg.score)
         broken = f" ({count:,} broken)" if (count := evaluation.broken.sum()) else ""
         self._shown["evaluation"] = f"{score.mean.mean():,.5g}{broken}"
@@ -123,7 +134,7 @@ class Loop:
         return any(answer.dtype == bool and answer.all() for answer in answers)
 
     def _save(self) -> None:
-        if self.folder is None:
+        if self.folder is None or not self.done:
             return
         arrays = self.parallel.saved(self.state), self.parallel.policies(self.state)
         with hosts.together():

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 from purejaxppo.config.config import Config
 from purejaxppo.experiments import memory
+from purejaxppo.experiments.gymnasium import parallel_runs
 from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.experiments.progress import Progress
 from purejaxppo.experiments.runs.banner import banner
 from purejaxppo.experiments.runs.loop import Callback
-from purejaxppo.train.build import Parts, make_learner
+from purejaxppo.train.build import Parts, any_learner
 from purejaxppo.train.evaluator import Evaluator
 
 
 def announced_runs(cfg: Config, seeds: range, parts: Parts, shown: Progress) -> ParallelRuns:
-    learner = make_learner(cfg, **parts)
-    parallel = ParallelRuns(learner, Evaluator(learner, parts.get("env")), len(seeds))
+    learner = any_learner(cfg, **parts)
+    parallel = parallel_runs(learner, Evaluator(learner, parts.get("env")), len(seeds))
     memory.check(parallel.least_memory(), memory.available(len(parallel.devices)))
     shown.say(banner(parallel, seeds))
     return parallel

@@ -9,7 +9,7 @@ from purejaxppo.experiments.saving.checkpoints import Checkpoint
 from purejaxppo.experiments.saving.folder import CONFIG
 from purejaxppo.train.state import EPISODES
 
-_MAY_CHANGE = ("total_timesteps", "num_devices", "kernels")
+_MAY_CHANGE = ("total_timesteps", "num_devices", "kernels", "vectorization_mode")
 _INFO_SUMS = "instances.episode_info."
 
 

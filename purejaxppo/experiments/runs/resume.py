@@ -11,6 +11,7 @@ from purejaxppo.config.validators import FLAG, LONG_COUNT, optional
 from purejaxppo.envs.parameters import as_saved
 from purejaxppo.experiments import hosts
 from purejaxppo.experiments.cache import compilation_cache_on
+from purejaxppo.experiments.gymnasium import GymnasiumRuns
 from purejaxppo.experiments.logs.wandb import wandb_names
 from purejaxppo.experiments.progress import Progress
 from purejaxppo.experiments.runs.loop import Callback, Loop
@@ -41,6 +42,7 @@ from purejaxppo.experiments.saving.folder import (
 from purejaxppo.experiments.saving.policies import read_policy
 from purejaxppo.files import PathLike
 from purejaxppo.train.build import Parts, given_parts
+from purejaxppo.train.state import EPISODES
 
 
 def resume(
@@ -91,14 +93,17 @@ def resume(
         with as_saved():
             parallel = announced_runs(cfg, manifest.seed_numbers, parts, shown)
         shown.say(_resuming(before, cfg, manifest, done))
+        if done and isinstance(parallel, GymnasiumRuns):
+            shown.say("All that was learned is kept. Gymnasium's episodes start anew.")
         init_policy = None
         if not last and (folder / INIT_POLICY).exists():
             init_policy = read_policy(folder / INIT_POLICY, None, parts.get("agent"))[0]
         state = parallel.init(manifest.seed_numbers, init_policy=init_policy)
         if last:
-            state = parallel.restored(
-                reconciled(parallel.saved(state), under("state", last.arrays))
-            )
+            fresh, saved = parallel.saved(state), under("state", last.arrays)
+            if isinstance(parallel, GymnasiumRuns):
+                saved |= {k: x for k, x in fresh.items() if k.partition(".")[0] in EPISODES}
+            state = parallel.restored(reconciled(fresh, saved))
         with hosts.together():
             if done < cfg.num_updates:
                 compile_within_memory(parallel)

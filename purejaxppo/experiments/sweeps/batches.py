@@ -6,8 +6,10 @@ from time import monotonic
 import jax
 import numpy as np
 
+from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.experiments import memory
 from purejaxppo.experiments.chunking import ChunkSizer, is_due
+from purejaxppo.experiments.gymnasium import parallel_runs
 from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.experiments.saving.arrays import Arrays, prefixed
 from purejaxppo.experiments.sweeps.groups import Group
@@ -41,9 +43,11 @@ def fitted_runs(group: Group, runs: int, max_batch: int | None, budget: int | No
     width = max(fill // (2 * _least(group)), 1)
     if max_batch is None and jax.default_backend() == "cpu":
         width = min(width, _WIDEST_ON_A_CORE)
+    if isinstance(group.learner.task, GymnasiumTask):  # Python steps one run at a time anyway
+        max_batch = 1
     while True:
         batches = -(-runs // min(width * devices, max_batch or runs))
-        parallel = ParallelRuns(group.learner, group.evaluator, -(-runs // batches), group.varying)
+        parallel = parallel_runs(group.learner, group.evaluator, -(-runs // batches), group.varying)
         need = parallel.memory(evaluating=True)
         if need <= fill or parallel.width == 1:
             memory.check(need, free)

@@ -10,6 +10,7 @@ import numpy as np
 from purejaxppo.config.config import Config
 from purejaxppo.config.files import as_yaml
 from purejaxppo.config.frozen import FrozenDict
+from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.experiments.cache import compilation_cache_on
 from purejaxppo.experiments.saving.arrays import Arrays, filled, flattened
 from purejaxppo.experiments.sweeps.groups import Group
@@ -56,8 +57,10 @@ def fresh_scores(group: Group, policies: Policy, seeds: range) -> Score:
         key = derive(as_key(jax.random.key(one[1])), _FRESH_STREAM)
         return Score.of(group.evaluator.play(one[0], key), group.learner.cfg.score)
 
+    each = policies, np.array(seeds, np.int32)
     with compilation_cache_on():
-        scores = jax.jit(lambda all_: jax.lax.map(score, all_))(
-            (policies, np.array(seeds, np.int32))
-        )
+        if isinstance(group.learner.task, GymnasiumTask):
+            rows = [jax.tree.map(lambda x, row=row: x[row], each) for row in range(len(seeds))]
+            return Score(*np.array([score(row) for row in rows], float).T)
+        scores = jax.jit(lambda all_: jax.lax.map(score, all_))(each)
     return Score(*np.asarray(scores, float))

@@ -10,10 +10,11 @@ import numpy as np
 
 from purejaxppo.config.config import CONTINUOUS, Config
 from purejaxppo.config.validators import unknown_name
+from purejaxppo.envs.gymnasium.source import is_gymnasium
 from purejaxppo.envs.parameters import conform, with_parameters
 from purejaxppo.envs.registry import as_env, name_of
 from purejaxppo.experiments.sweeps.plan import PARAMETER, Cell, Plan, Setting, fields_for
-from purejaxppo.train.build import Parts, make_learner
+from purejaxppo.train.build import Parts, any_learner
 from purejaxppo.train.evaluator import Evaluator
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
@@ -68,7 +69,7 @@ def make_groups(plan: Plan, envs: Mapping[str, Any], parts: Parts) -> list[Group
         setting = plan.settings[cell.setting]
         group = next((group for group in groups if group.takes(cell.env, setting)), None)
         if group is None:
-            learner = make_learner(cell.cfg, **_parts_for(cell, setting, envs, parts))
+            learner = any_learner(cell.cfg, **_parts_for(cell, setting, envs, parts))
             traceable = [*CONTINUOUS, *(PARAMETER + name for name in learner.task.params)]
             traceable += learner.hooks.settings
             traced = [k for k, value in setting.items() if k in traceable and value is not None]
@@ -101,7 +102,11 @@ def environments(cfg: Config, envs: Sequence[Any] | None, own: Any) -> dict[str,
         raise ValueError("env and envs do the same job: put the object among envs.")
     if isinstance(envs, str) or not isinstance(envs, Sequence) or not envs:
         raise ValueError(f"envs must be a list of at least one environment, not {envs!r}.")
-    named = [(x, None) if isinstance(x, str) else (name_of(as_env(x, {})), x) for x in envs]
+    named = [(x, None) if isinstance(x, str) else (_name(x), x) for x in envs]
     if len(dict(named)) < len(named):
         raise ValueError("envs has an environment twice. To vary one, sweep env_params.NAME.")
     return dict(named)
+
+
+def _name(env: Any) -> str:
+    return name_of(env if is_gymnasium(env) else as_env(env, {}))

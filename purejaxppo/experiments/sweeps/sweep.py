@@ -122,5 +122,6 @@ def _train(
                 warm_up(plan, group, parallel, todo[0])
             for first in range(0, len(todo), parallel.size):
                 batch = todo[first : first + parallel.size]
-                store.add(batch, train_batch(plan, group, parallel, batch, report))
+                with parallel:
+                    store.add(batch, train_batch(plan, group, parallel, batch, report))
                 report(0)

@@ -107,6 +107,14 @@ def _gymnax_painter(adapter: Any) -> Painter | None:
     return Painter(draw, float(values.get("tau", values.get("dt", known.seconds))))
 
 
+def enlarged(pixels: np.ndarray) -> Image.Image:
+    """Wide enough for a caption."""
+    zoom = -(-_LEAST_WIDTH // max(pixels.shape[:2]))
+    picture = Image.fromarray(pixels.repeat(zoom, axis=0).repeat(zoom, axis=1))
+    margin = max(_LEAST_WIDTH - picture.width, 0) // 2
+    return picture.crop((-margin, 0, picture.width + margin, picture.height))
+
+
 def _is_gymnax(kind: type) -> bool:
     return kind.__module__.startswith("gymnax.")
 
@@ -128,10 +136,7 @@ def _own_painter(env: Any, own_state: Callable[[PyTree], PyTree]) -> Painter:
                 f"{name_of(env)}.render must return a uint8 array of shape (height, width, 3), "
                 f"not {pixels.dtype} of shape {pixels.shape}."
             )
-        zoom = -(-_LEAST_WIDTH // max(pixels.shape[:2]))
-        picture = Image.fromarray(pixels.repeat(zoom, axis=0).repeat(zoom, axis=1))
-        margin = max(_LEAST_WIDTH - picture.width, 0) // 2
-        return picture.crop((-margin, 0, picture.width + margin, picture.height))
+        return enlarged(pixels)
 
     seconds = np.asarray(getattr(env, "dt", None))
     is_number = seconds.shape == () and seconds.dtype.kind in "fi"

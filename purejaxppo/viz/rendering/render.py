@@ -4,19 +4,22 @@ import base64
 import dataclasses
 import html
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from purejaxppo.config.validators import COUNT, FLAG, Validator, optional
+from purejaxppo.envs.gymnasium.source import is_gymnasium
+from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.parameters import replace
 from purejaxppo.envs.registry import full_name
 from purejaxppo.files import PathLike, replacing
 from purejaxppo.networks.policy import Policy, check_single
 from purejaxppo.train.evaluation import resolve
-from purejaxppo.viz.rendering.episode import frames
+from purejaxppo.viz.rendering import gymnasium
+from purejaxppo.viz.rendering.episode import Frame, frames
 from purejaxppo.viz.rendering.gif import write_gif
-from purejaxppo.viz.rendering.painters import as_drawn, painter_for, physics_of
+from purejaxppo.viz.rendering.painters import Painter, as_drawn, painter_for, physics_of
 from purejaxppo.viz.rendering.strip import write_strip
 
 DEFAULT_MAX_STEPS = 2_500  # Freeway's limit, the longest of the environments that have pictures
@@ -79,30 +82,49 @@ def render(
     max_steps = optional(COUNT).apply("max_steps", max_steps) or DEFAULT_MAX_STEPS
 
     task, params = resolve(policy, _training_env(policy) if env is None else env, env_params)
-    episode = frames(policy, task, params, seed, deterministic=deterministic, max_steps=max_steps)
-    drawn, episode = as_drawn(replace(task.env, params), episode)
+    how: dict[str, Any] = {"deterministic": deterministic, "max_steps": max_steps}
     memory = io.BytesIO()
-    if path is None:
-        last = write_gif(memory, episode, painter_for(drawn))
-    elif suffix in _PICTURES:
-        painter = painter_for(drawn)
-        with replacing(path) as partial, partial.open("wb") as file:
-            last = _PICTURES[suffix](file, episode, painter)
+    if isinstance(task, GymnasiumTask):
+        if suffix not in _PICTURES:
+            raise _no_page(out)
+        with task.opened(1, params, drawn=True) as simulators:
+            episode = gymnasium.frames(policy, simulators, seed, **how)
+            painter = gymnasium.painter_for(simulators, task.action_repeat)
+            last = _write_pictures(path, memory, episode, painter)
     else:
-        physics = physics_of(drawn)
-        if physics is None:
-            raise ValueError(
-                f"Cannot record to {str(out)!r}: a page needs a brax environment with a physics "
-                "system. End the name in .gif."
-            )
-        from purejaxppo.viz.rendering.page import write_page  # it imports brax
+        episode = frames(policy, task, params, seed, **how)
+        drawn, episode = as_drawn(replace(task.env, params), episode)
+        if path is None or suffix in _PICTURES:
+            last = _write_pictures(path, memory, episode, painter_for(drawn))
+        elif (physics := physics_of(drawn)) is None:
+            raise _no_page(out)
+        else:
+            from purejaxppo.viz.rendering.page import write_page  # it imports brax
 
-        last = write_page(path, episode, physics)
+            last = write_page(path, episode, physics)
     return Recording(path, last.episode_return, last.step, last.cut, memory.getvalue())
+
+
+def _write_pictures(
+    path: Path | None, memory: io.BytesIO, episode: Iterator[Frame], painter: Painter
+) -> Frame:
+    if path is None:
+        return write_gif(memory, episode, painter)
+    with replacing(path) as partial, partial.open("wb") as file:
+        return _PICTURES[path.suffix.lower()](file, episode, painter)
+
+
+def _no_page(out: PathLike | None) -> ValueError:
+    return ValueError(
+        f"Cannot record to {str(out)!r}: a page needs a brax environment with a physics system. "
+        "End the name in .gif."
+    )
 
 
 def _training_env(policy: Policy) -> str:
     name = policy.origin.name
+    if is_gymnasium(name):  # whose error says what is missing
+        return name
     try:
         # A name without a suite is that of a user's class, even if a suite has it too.
         if "/" in name:

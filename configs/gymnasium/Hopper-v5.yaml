@@ -1,0 +1,3 @@
+env: gymnasium/Hopper-v5
+num_minibatches: 16
+update_epochs: 10

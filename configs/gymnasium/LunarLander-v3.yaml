@@ -1,0 +1,6 @@
+env: gymnasium/LunarLander-v3
+num_minibatches: 16
+update_epochs: 10
+gamma: 0.995
+gae_lambda: 0.97
+ent_coef: 0.01

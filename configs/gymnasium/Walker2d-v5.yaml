@@ -1,0 +1,3 @@
+env: gymnasium/Walker2d-v5
+num_minibatches: 16
+update_epochs: 10

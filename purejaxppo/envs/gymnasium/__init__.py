@@ -1,0 +1,7 @@
+"""Gymnasium's environments, which run in Python. Only `task` imports JAX, so workers start fast."""
+
+PREFIX = "gymnasium"  # of their names
+
+
+class SimulatorError(RuntimeError):
+    """A Gymnasium environment raised an error, or its process died."""

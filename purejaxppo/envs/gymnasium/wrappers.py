@@ -1,0 +1,174 @@
+"""What goes around each single environment: action repeat, and `Config.wrappers` in NumPy."""
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+MASK, ENDING = "action_mask", "ending"  # the names in `info` that are no metrics
+STEPS = "purejaxppo/steps"  # in `info`: how many steps an action lasted
+_NUMBERS = (int, float, np.bool_, np.integer, np.floating)
+
+
+class Repeated(gymnasium.Wrapper):
+    """Each action lasts `repeats` steps. Of `info`, it keeps the mask and sums the numbers.
+
+    They become floats, or a vector environment would round all to the first instance's type.
+    """
+
+    def __init__(self, env: gymnasium.Env, repeats: int) -> None:
+        super().__init__(env)
+        self._repeats = repeats
+        self.metadata = dict(env.metadata)  # a vector environment writes into it
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """What a worker process is asked for. It would die of a name that it lacks."""
+        found = {name: _attribute(self, name) for name in ("privileged_obs", "exploration_priors")}
+        return found | {"limit": _attribute(self, "_max_episode_steps")}
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict]:
+        obs, info = self.env.reset(**arguments)
+        return obs, _mask_of(info)
+
+    def step(self, action: Any) -> tuple:
+        total, sums = 0.0, dict[str, float]()
+        for _ in range(self._repeats):
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            total += reward.item() if isinstance(reward, np.ndarray) else float(reward)
+            if self._repeats > 1:
+                sums[STEPS] = sums.get(STEPS, 0) + 1
+            for name, value in info.items():
+                if isinstance(value, _NUMBERS):
+                    sums[name] = float(value) + (name != ENDING) * sums.get(name, 0.0)
+            if terminated or truncated:
+                break
+        return obs, total, terminated, truncated, sums | _mask_of(info)
+
+
+class History(gymnasium.Wrapper):
+    """As `purejaxppo.wrappers.History`."""
+
+    def __init__(self, env: gymnasium.Env, length: int, keys: Sequence[str] | None) -> None:
+        super().__init__(env)
+        self._keys, self._past = keys, collections.deque[Any](maxlen=length)
+        space = env.observation_space
+        stacked = _on_keys(lambda x: batch_space(x, length), keys, space)
+        self.observation_space = spaces.Dict(stacked) if isinstance(space, Mapping) else stacked
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict]:
+        obs, info = self.env.reset(**arguments)
+        self._past.extend([_copied(obs)] * (self._past.maxlen or 0))
+        return self._stacked(obs), info
+
+    def step(self, action: Any) -> tuple:
+        obs, *rest = self.env.step(action)
+        self._past.append(_copied(obs))
+        return self._stacked(obs), *rest
+
+    def _stacked(self, obs: Any) -> Any:
+        return _on_keys(lambda _, *past: np.stack(past), self._keys, obs, *self._past)
+
+
+class Noise(gymnasium.ObservationWrapper):
+    """As `purejaxppo.wrappers.Noise`."""
+
+    def __init__(self, env: gymnasium.Env, scale: Any, keys: Sequence[str] | None) -> None:
+        super().__init__(env)
+        self._scale, self._keys = np.asarray(scale), _sensed(env) if keys is None else keys
+        self._chance, kinds = np.random.default_rng(), list[str]()
+        _on_keys(lambda space: kinds.append(space.dtype.kind), self._keys, env.observation_space)
+        if "f" not in kinds:
+            raise ValueError("Noise would do nothing: no observation that it disturbs is a float.")
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        if seed is not None:  # a stream apart from the environment's own
+            self._chance = np.random.default_rng([seed, 1])
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, observation: Any) -> Any:
+        def noisy(x: Any) -> Any:
+            if (x := np.asarray(x)).dtype.kind != "f":
+                return x
+            return x + (self._scale * self._chance.standard_normal(x.shape)).astype(x.dtype)
+
+        return _on_keys(noisy, self._keys, observation)
+
+
+class Delay(gymnasium.Wrapper):
+    """As `purejaxppo.wrappers.Delay`."""
+
+    def __init__(self, env: gymnasium.Env, steps: int, of: str) -> None:
+        super().__init__(env)
+        self._late_actions, self._keys = of == "action", _sensed(env)
+        self._queue = collections.deque[Any](maxlen=steps + 1)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict]:
+        obs, info = self.env.reset(**arguments)
+        if self._late_actions and MASK in info:
+            raise ValueError("A late action may no longer be legal: use Delay with of='obs'.")
+        waiting = self._idle() if self._late_actions else _copied(obs)
+        self._queue.extend([waiting] * (self._queue.maxlen or 0))
+        return obs, info
+
+    def step(self, action: Any) -> tuple:
+        if self._late_actions:
+            self._queue.append(action)
+            return self.env.step(self._queue[0])
+        obs, *rest = self.env.step(action)
+        self._queue.append(_copied(obs))
+        return _on_keys(lambda _, late: late, self._keys, obs, self._queue[0]), *rest
+
+    def _idle(self) -> Any:
+        space: Any = self.action_space
+        if not isinstance(space, spaces.Box):
+            return space.start
+        low, high = (
+            np.where(space.bounded_below & space.bounded_above, x, 0) for x in _ends(space)
+        )
+        return np.clip((low + high) / 2, *_ends(space)).astype(space.dtype)
+
+
+KINDS = {kind.__name__: kind for kind in (History, Noise, Delay)}
+
+
+def _ends(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    return space.low, space.high
+
+
+def _mask_of(info: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Gymnasium gives a MultiDiscrete's as a tuple, and we take the choices end to end."""
+    return {MASK: np.hstack(info[MASK]) > 0} if MASK in info else {}
+
+
+def _attribute(env: gymnasium.Env, name: str) -> Any:
+    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+
+def _sensed(env: gymnasium.Env) -> list[str] | None:
+    """Of a dict, all keys but the privileged ones."""
+    secret, space = _attribute(env, "privileged_obs") or (), env.observation_space
+    if not isinstance(space, Mapping):
+        return None
+    return [name for name in space if name not in ([secret] if isinstance(secret, str) else secret)]
+
+
+def _copied(obs: Any) -> Any:
+    """An environment may write its next observation into the same array."""
+    return _on_keys(np.array, None, obs)
+
+
+def _on_keys(function: Callable, keys: Sequence[str] | None, obs: Any, *rest: Any) -> Any:
+    """`function` on the parts of an observation or its space that `keys` names, or on all."""
+    if not isinstance(obs, Mapping):
+        if keys is not None:
+            raise ValueError(f"keys={keys} is not allowed: the observation is not a dict.")
+        return function(obs, *rest)
+    if not set(keys or ()) <= set(obs):
+        raise ValueError(f"keys={keys} is not allowed: the observation has {list(obs)}.")
+    chosen = obs if keys is None else keys
+    return {**obs} | {k: function(obs[k], *(x[k] for x in rest)) for k in chosen}

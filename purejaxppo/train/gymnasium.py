@@ -1,0 +1,205 @@
+"""Experience from Gymnasium's simulators: a loop in Python around the compiled actor.
+
+It stands in for `learner.collect`. The rollout that it gives goes to the same `learner.update`.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purejaxppo.envs.explosions import without_explosions
+from purejaxppo.envs.gymnasium.simulators import INFO, LABEL, LENGTH, REWARD, Simulators, Step
+from purejaxppo.envs.gymnasium.task import GymnasiumTask
+from purejaxppo.envs.task import Task
+from purejaxppo.envs.vector import summed
+from purejaxppo.networks.policy import Carry, Policy
+from purejaxppo.speed.keys import as_key, derive
+from purejaxppo.train.rollout import initial_carry, with_values
+from purejaxppo.trees import add_axis, select, take, zeros_like
+from purejaxppo.types import Array, Evaluation, PyTree, Report, Rollout, Scalars, TimeStep
+
+_NOISE_BLOCK = 256  # steps whose randomness is drawn in one go
+_SEED_STREAM = 2**30  # of a key, whose lower streams give the blocks
+
+
+class Record(NamedTuple):
+    """A rollout as the simulators gave it. Every array is [T, N, ...]."""
+
+    obs: PyTree
+    mask: Any
+    start: Any
+    sample: Any
+    after: Step
+
+
+class Actor:
+    """A policy that acts for some simulators, and keeps their memory."""
+
+    def __init__(self, policy: Policy, key: Array | None, count: int, memory: PyTree) -> None:
+        """Without a key, it takes the most likely action."""
+        # Taking a policy apart at each step would cost more than its network.
+        self._arrays, structure = jax.tree.flatten(jax.device_put(policy))
+        self._act, self._memory = _acting(structure), memory
+        self._noises: Iterator = itertools.repeat(None)
+        if key is not None:
+            blocks = (np.asarray(_noise(policy, key, i, count)) for i in itertools.count())
+            self._noises = itertools.chain.from_iterable(blocks)
+
+    def __call__(self, simulators: Simulators) -> tuple[Array, np.ndarray]:
+        """The samples, and the actions that they stand for."""
+        seen = simulators.obs, simulators.mask, simulators.start
+        noise = next(self._noises)
+        sample, action, self._memory = self._act(self._arrays, *seen, self._memory, noise)
+        return sample, np.asarray(action)
+
+
+def record(
+    simulators: Simulators, policy: Policy, key: Array, memory: PyTree, steps: int
+) -> Record:
+    """So many steps of each simulator."""
+    actor, rows = Actor(policy, key, simulators.count, memory), []
+    for _ in range(steps):
+        seen = simulators.obs, simulators.mask, simulators.start
+        sample, action = actor(simulators)
+        rows.append(Record(*seen, np.asarray(sample), simulators.step(action)))
+    simulators.warn_of_unknown_info()
+    return jax.tree.map(lambda *column: np.array(column), *rows)
+
+
+def as_rollout(task: Task, policy: Policy, carry: Carry, seen: Record) -> tuple[Carry, Rollout]:
+    """The networks' memory after it, and the rollout, as `rollout.collect` gives them."""
+    step, numbers = seen.after, seen.after.numbers
+    ended = step.terminated | step.truncated
+    counted = ended & ~step.shortened & ~step.broken & ~step.idle
+    totals = select(counted, step.totals, jnp.zeros_like(step.totals))
+    after = TimeStep(
+        step.obs,
+        reward=numbers[..., REWARD, None],
+        terminated=step.terminated,
+        truncated=step.truncated,
+        ending=jnp.where(counted, numbers[..., LABEL], 0).astype(jnp.int32),
+    )
+    episodes = totals[..., REWARD], totals[..., LENGTH], _info(task, totals), counted
+    reports = Report(*episodes, env_errors=step.broken, info=_info(task, numbers))
+    obs, after, reports = without_explosions(seen.obs, after, reports)
+    valid = ~reports.env_errors & ~step.idle
+
+    dist, memories = policy.dists(obs, carry["actor"], seen.start, seen.mask)
+    reward = after.reward[..., 0]
+    rollout = Rollout(
+        carry=carry,
+        start=seen.start,
+        obs=obs,
+        action_mask=seen.mask,
+        active=jnp.ones_like(valid),
+        action=seen.sample,
+        log_prob=dist.log_prob(seen.sample),
+        dist=dist,
+        reward=reward,
+        next_obs=after.obs,
+        terminated=after.terminated,
+        truncated=after.truncated,
+        ending=after.ending,
+        info=reports.info,
+        valid=valid,
+        value=jnp.zeros_like(reward),
+        next_value=jnp.zeros_like(reward),
+        report=summed(reports, valid),
+    )
+    rollout, critic_carry = with_values(policy, rollout)
+    return {"actor": take(memories, len(reward) - 1), "critic": critic_carry}, rollout
+
+
+def blank_record(task: Task, steps: int, count: int) -> Record:
+    """Zeros in the shapes of a record."""
+
+    def zeros(*shape: int, dtype: Any = jnp.float32) -> Array:
+        return jnp.zeros((steps, count, *shape), dtype)
+
+    actions, flags = task.actions, zeros(dtype=bool)
+    obs = jax.tree.map(lambda x: zeros(*x.shape, dtype=x.dtype), task.obs_spec)
+    mask = zeros(actions.num_outputs, dtype=bool) if task.masked else None
+    scalar = actions.shape == () and actions.dtype == jnp.int32
+    sample = zeros(*() if scalar else (int(np.prod(actions.shape)),), dtype=actions.dtype)
+    numbers = zeros(INFO + len(task.info_names))
+    return Record(obs, mask, flags, sample, Step(obs, numbers, numbers, *[flags] * 5))
+
+
+def episodes(
+    simulators: Simulators, policy: Policy, key: Array, deterministic: bool
+) -> Iterator[Step]:
+    """Resets the simulators now, and then steps them for as long as is asked."""
+    simulators.reset(seed_of(key))
+    memory = initial_carry(policy, simulators.count)["actor"]
+    actor = Actor(policy, None if deterministic else key, simulators.count, memory)
+    return (simulators.step(actor(simulators)[1]) for _ in itertools.count())
+
+
+def play(
+    policy: Policy,
+    params: Scalars,
+    key: Array,
+    task: GymnasiumTask,
+    *,
+    num_episodes: int,
+    num_envs: int,
+    deterministic: bool,
+    stop_at: int,
+) -> Evaluation:
+    """In rounds of one episode for each simulator, so that short ones are not favoured."""
+    found: list[tuple] = []
+    with task.opened(min(num_envs, num_episodes), params) as simulators:
+        for first in range(0, num_episodes, simulators.count):
+            running = first + np.arange(simulators.count) < num_episodes
+            ends = {}
+            for step in episodes(simulators, policy, derive(key, first), deterministic):
+                ended = step.terminated | step.truncated
+                for row in np.flatnonzero(running & (ended | (step.totals[:, LENGTH] >= stop_at))):
+                    ends[row] = step.totals[row], ~ended[row], step.broken[row]
+                    running[row] = False
+                if not running.any():
+                    break
+            found += [ends[row] for row in sorted(ends)]
+    totals, cut, broken = (jnp.array(np.array(x)) for x in zip(*found, strict=True))
+    returns, lengths = totals[:, REWARD].astype(jnp.float32), totals[:, LENGTH].astype(jnp.int32)
+    return Evaluation(returns, lengths, cut, broken, returns[:, None], _info(task, totals))
+
+
+def seed_of(key: Array) -> int:
+    """For simulators, of which some take only 31 bits, and add their own number to it."""
+    return int(jax.random.key_data(derive(as_key(key), _SEED_STREAM))[1]) >> 2
+
+
+def _info(task: Task, numbers: Array) -> Scalars:
+    return {name: numbers[..., INFO + i] for i, name in enumerate(task.info_names)}
+
+
+def _decide(policy: Policy, obs: PyTree, mask: Any, start: Array, memory: PyTree) -> tuple:
+    obs, mask, start = add_axis((obs, mask, start))
+    return take(policy.dists(obs, memory, start, mask), 0)
+
+
+@functools.lru_cache(maxsize=16)
+def _acting(structure: Any) -> Callable:
+    def act(
+        arrays: list, obs: PyTree, mask: Any, start: Array, memory: PyTree, noise: Any
+    ) -> tuple:
+        policy = structure.unflatten(arrays)
+        dist, memory = _decide(policy, obs, mask, start, memory)
+        sample = dist.mode() if noise is None else dist.draw(noise)
+        return sample, policy.for_env(dist, sample), memory
+
+    return jax.jit(act)
+
+
+@jax.jit(static_argnames="count")
+def _noise(policy: Policy, key: Array, block: Array, count: int) -> Array:
+    obs = jax.tree.map(lambda x: jnp.zeros((count, *x.shape)), policy.example_obs())
+    seen = obs, None, jnp.zeros(count, bool), initial_carry(policy, count)["actor"]
+    like = zeros_like(jax.eval_shape(_decide, policy, *seen)[0])
+    return like.noise(derive(as_key(key), block), (_NOISE_BLOCK,))
