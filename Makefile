@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 # Most tests only wait for the compiler, so they do without its optimiser.
 HASTY = XLA_FLAGS="$$($(BIN)/python -m tests.hasty)"
 CPP := $(wildcard purejaxppo/kernels/cpp/*)
-ALONE := kernels learning phases tricks growth start runs sweeps population extensions
+ALONE := kernels learning phases tricks growth start runs sweeps loading population extensions
 
 .PHONY: demo test test-full test-newest test-long lint bench bench-parity bench-gymnasium bench-gpu bench-h100 results $(ALONE:%=bench-%)
 

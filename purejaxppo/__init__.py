@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from purejaxppo.envs.diagnosis import check_env
     from purejaxppo.envs.gymnasium import SimulatorError
     from purejaxppo.envs.registry import make_env, register_suite
-    from purejaxppo.experiments.plots import plot
+    from purejaxppo.experiments.comparing.compare import plot, table
     from purejaxppo.experiments.runs.resume import resume
     from purejaxppo.experiments.runs.run import run
     from purejaxppo.experiments.saving.policies import load_policy
@@ -62,6 +62,7 @@ __all__ = [
     "resume",
     "run",
     "sweep",
+    "table",
 ]
 
 # Names load on first use, so that reading a config does not wait for JAX.
@@ -90,12 +91,13 @@ _HOMES = {
     "make_learner": "train.build",
     "make_pbt": "train.population",
     "make_train": "train.loop",
-    "plot": "experiments.plots",
+    "plot": "experiments.comparing.compare",
     "register_suite": "envs.registry",
     "render": "viz.rendering.render",
     "resume": "experiments.runs.resume",
     "run": "experiments.runs.run",
     "sweep": "experiments.sweeps.sweep",
+    "table": "experiments.comparing.compare",
 }
 
 

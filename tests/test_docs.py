@@ -1,11 +1,15 @@
 """The manual is true: its examples run, its links lead somewhere, and its settings are Config's."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from purejaxppo.config.config import FIELDS
+from tests.commands import environment
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,6 +41,18 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {"__name__": __name__}
     exec("\n".join(examples(page)), names)
     assert "out" not in names or not names["out"].metrics.diverged.any()
+
+
+@pytest.mark.slow
+def test_the_way_from_a_question_to_a_paper_runs(tmp_path):
+    script = "".join(re.findall(r"```sh\n(.*?)```", read(ROOT / "docs" / "comparing.md"), re.S))
+    env = environment(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=env, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert b"Already finished: 8." in done.stdout
+    assert (tmp_path / "returns.pdf").read_bytes().startswith(b"%PDF")
+    rows = [line.split(" & ") for line in read(tmp_path / "returns.tex").splitlines()[4:7]]
+    assert [(row[0], len(row)) for row in rows] == [("scaled", 3), ("raw", 3), ("low rate", 3)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

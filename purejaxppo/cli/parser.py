@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from purejaxppo import __version__
-from purejaxppo.cli import training, using
+from purejaxppo.cli import sweeping, training, using
 from purejaxppo.cli.flags import add_settings
 from purejaxppo.config.spelling import respelled
 from purejaxppo.config.validators import unknown_name
+from purejaxppo.viz import KINDS
 
 _SOURCE = "An environment's name, a config file, or your own environment as package.module:Name."
 _OWN_ENV = "Your own environment, as package.module:Name."
@@ -70,8 +71,9 @@ def _parser() -> _Parser:
     _train(command("train", training.train, "ENV_OR_FILE "))
     _resume(command("resume", training.resume, "DIR "))
     _eval(command("eval", using.evaluate, "DIR "))
-    _sweep(command("sweep", training.sweep, "ENV_OR_FILE "))
+    _sweep(command("sweep", sweeping.sweep, "ENV_OR_FILE... | DIR "))
     _plot(command("plot", using.plot, "DIR... "))
+    _table(command("table", using.table, "DIR... "))
     _render(command("render", using.render, "DIR "))
     _export(command("export", using.export, "DIR --out FILE "))
     listing = command("list", using.list_environments, "[SUITE...] ")
@@ -80,7 +82,9 @@ def _parser() -> _Parser:
 
 
 def _train(parser: _Parser) -> None:
+    parser.add_argument("source", metavar="ENV_OR_FILE", help=_SOURCE)
     _new_runs(parser)
+    parser.set_defaults(seed=0, seeds=1)
     _number(parser, "--checkpoint-every", "Updates between checkpoints. Default: one a minute.")
     parser.add_argument("--init-policy", metavar="DIR", help="Start from this run's policy.")
     text = "Take only this network from --init-policy, and start the other fresh."
@@ -91,6 +95,8 @@ def _train(parser: _Parser) -> None:
 
 
 def _sweep(parser: _Parser) -> None:
+    text = f"{_SOURCE} Each of several has its own settings. Or a sweep's folder, to add to it."
+    parser.add_argument("sources", nargs="+", metavar="ENV_OR_FILE", help=text)
     _new_runs(parser)
     many: dict = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME=..."}
     text = "Values to try, such as lr=1e-4,3e-4 hidden=[32,32],[64] env_params.gravity=5,10."
@@ -102,6 +108,7 @@ def _sweep(parser: _Parser) -> None:
     _number(parser, "--max-batch", "Runs at a time. Default: what fits in memory.")
     _number(parser, "--memory-gib", "What the runs may use of a device. Default: all that is free.")
     parser.add_argument("--sample", action="store_true", help="Score by sampling actions.")
+    parser.add_argument("--trust", action="store_true", help=_TRUST)
     add_settings(parser)
 
 
@@ -133,9 +140,31 @@ def _eval(parser: _Parser) -> None:
 
 
 def _plot(parser: _Parser) -> None:
-    parser.add_argument("folders", metavar="DIR", nargs="+")
-    parser.add_argument("--out", metavar="FILE", help="Default: curves.png in the first DIR.")
-    parser.add_argument("--metric", default="episode_return", help="A column of metrics.csv.")
+    _comparing(parser)
+    text = "A .pdf, .svg or .png. Default: curves.png, or that of the kind, in the first DIR."
+    parser.add_argument("--out", metavar="FILE", help=text)
+    parser.add_argument("--kind", choices=KINDS, default=KINDS[0], help="Default: curves.")
+    parser.add_argument("--size", metavar="WxH", help="In inches, such as 6.5x3.")
+    parser.add_argument("--title", metavar="TEXT", help="Above the figure.")
+    parser.add_argument("--ylabel", metavar="TEXT", help="In place of the metric's name.")
+    text = "The scores that count as 0 and 1 in a profile or intervals. Default: the extremes."
+    parser.add_argument("--ranges", nargs="+", metavar="ENV=LOW:HIGH", help=text)
+
+
+def _table(parser: _Parser) -> None:
+    _comparing(parser)
+    text = "markdown, csv or latex. Default: by the suffix of --out, or else markdown."
+    parser.add_argument("--format", help=text)
+    parser.add_argument("--out", metavar="FILE", help="Default: print it.")
+
+
+def _comparing(parser: _Parser) -> None:
+    parser.add_argument("folders", metavar="DIR", nargs="+", help="Runs and sweeps, in any mix.")
+    parser.add_argument("--metric", help="A column of metrics.csv, or score. Default: the return.")
+    text = "One in place of each label. Default: the settings that differ."
+    parser.add_argument("--labels", nargs="+", metavar="TEXT", help=text)
+    _number(parser, "--smooth", "Average over so many of a curve's 100 points. Default: 1.", 1)
+    _number(parser, "--step", "Where to compare. Default: the last that all have reached.")
 
 
 def _render(parser: _Parser) -> None:
@@ -151,9 +180,8 @@ def _export(parser: _Parser) -> None:
 
 
 def _new_runs(parser: _Parser) -> None:
-    parser.add_argument("source", metavar="ENV_OR_FILE", help=_SOURCE)
-    _number(parser, "--seed", "The first seed. Default: 0.", 0)
-    _number(parser, "--seeds", "How many to train side by side. Default: 1.", 1)
+    _number(parser, "--seed", "The first seed. Default: 0.")
+    _number(parser, "--seeds", "How many to train side by side. Default: 1.")
     parser.add_argument("--out", metavar="DIR", help="Default: a new folder under runs/.")
 
 

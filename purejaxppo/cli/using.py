@@ -7,10 +7,11 @@ import textwrap
 from typing import Any
 
 import purejaxppo
-from purejaxppo.cli.flags import parameters
+from purejaxppo.cli.flags import assignment, parameters
 from purejaxppo.cli.own_env import is_own, typed_env
 from purejaxppo.config.config import Config
 from purejaxppo.config.presets import presets
+from purejaxppo.config.spelling import respelled
 from purejaxppo.config.validators import INSTANCES, SEED
 from purejaxppo.experiments.saving.folder import as_folder, read_run
 
@@ -56,10 +57,21 @@ def evaluate(args: argparse.Namespace) -> None:
 
 
 def plot(args: argparse.Namespace) -> None:
-    """Draw learning curves with confidence bands."""
-    out = args.out or as_folder(args.folders[0]) / "curves.png"
-    purejaxppo.plot(*args.folders, out=out, metric=args.metric)
+    """Draw runs and sweeps, with confidence bands."""
+    out = args.out or as_folder(args.folders[0]) / f"{args.kind}.png"
+    ranges = args.ranges and {
+        env: list(map(respelled, text.split(":"))) for env, text in map(assignment, args.ranges)
+    }
+    size = args.size and list(map(respelled, args.size.lower().split("x")))
+    looks = {"kind": args.kind, "size": size, "title": args.title, "ylabel": args.ylabel}
+    purejaxppo.plot(*args.folders, out=out, ranges=ranges, **looks, **_compared(args))
     print(f"Wrote {out}.")
+
+
+def table(args: argparse.Namespace) -> None:
+    """Print the scores of runs and sweeps, with their intervals."""
+    text = purejaxppo.table(*args.folders, out=args.out, format=args.format, **_compared(args))
+    print(f"Wrote {args.out}.\n" if args.out else text, end="")
 
 
 def render(args: argparse.Namespace) -> None:
@@ -92,6 +104,10 @@ def list_environments(args: argparse.Namespace) -> None:
         text = textwrap.fill("  ".join(sorted(found)), 98, break_on_hyphens=False)
         print(f"{title}:\n{textwrap.indent(text, '  ')}\n")
     print("Your own environment goes by package.module:Name.")
+
+
+def _compared(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("metric", "labels", "smooth", "step")}
 
 
 def _play(args: argparse.Namespace) -> tuple[Config, Any, Any, dict[str, Any]]:

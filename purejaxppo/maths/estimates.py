@@ -21,13 +21,34 @@ class Estimate(NamedTuple):
     high: Any
 
 
-def iqm(strata: Sequence[np.ndarray]) -> Estimate:
+def middle(*strata: np.ndarray, axis: int) -> np.ndarray:
     """The interquartile mean: that of the middle half of all scores."""
+    return stats.trim_mean(np.concatenate(strata, axis), 0.25, axis)
 
-    def middle(*strata: np.ndarray, axis: int) -> np.ndarray:
-        return stats.trim_mean(np.concatenate(strata, axis), 0.25, axis)
 
+def iqm(strata: Sequence[np.ndarray]) -> Estimate:
+    """`middle`, with its interval."""
     return _bootstrapped(middle, strata)
+
+
+def mean(strata: Sequence[np.ndarray]) -> Estimate:
+    """Of the strata's means."""
+    return _bootstrapped(lambda *xs, axis: np.mean([x.mean(axis) for x in xs], 0), strata)
+
+
+def median(strata: Sequence[np.ndarray]) -> Estimate:
+    """Of the strata's means."""
+    return _bootstrapped(lambda *xs, axis: np.median([x.mean(axis) for x in xs], 0), strata)
+
+
+def optimality_gap(strata: Sequence[np.ndarray]) -> Estimate:
+    """By how much the scores fall short of 1, on average."""
+    return mean([np.maximum(1 - stratum, 0) for stratum in strata])
+
+
+def performance_profile(strata: Sequence[np.ndarray], thresholds: np.ndarray) -> Estimate:
+    """For each threshold, the share of the runs that score above it."""
+    return mean([stratum > thresholds[:, None] for stratum in strata])
 
 
 def probability_of_improvement(

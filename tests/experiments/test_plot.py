@@ -1,13 +1,16 @@
+import io
+
 import numpy as np
+import pandas as pd
 import pytest
 
-from purejaxppo import Config, plot
+from purejaxppo import Config, plot, table
 from purejaxppo.experiments.saving.folder import Manifest, write_run
 from tests.helpers import assert_close
 
 
-def written(folder, rows, env="CartPole-v1"):
-    write_run(folder, Config(env=env), Manifest(seed=0, seeds=1, own_parts=[]))
+def written(folder, rows, env="CartPole-v1", **settings):
+    write_run(folder, Config(env=env, **settings), Manifest(seed=0, seeds=1, own_parts=[]))
     lines = ["seed,step,episode_return,episode_count,diverged", *rows]
     (folder / "metrics.csv").write_text("\n".join(lines) + "\n0,99")  # the last is being written
     return folder
@@ -18,12 +21,12 @@ def test_a_curve_is_the_interquartile_mean_in_its_band(tmp_path):
     rows = [
         f"{i},{step},{x},1,{int(i == 3)}" for step in scores for i, x in enumerate(scores[step])
     ]
-    (axes,) = plot(written(tmp_path / "a", rows)).axes
+    (axes,) = (figure := plot(written(tmp_path / "a", rows))).axes
     assert_close(axes.lines[0].get_xydata(), [[10, 2], [20, 4]])
     band = axes.collections[0].get_paths()[0].vertices
     assert band[band[:, 0] == 10, 1].min() < 2 < band[band[:, 0] == 10, 1].max()
     assert set(band[band[:, 0] == 20, 1]) == {4}
-    assert axes.get_legend().texts[0].get_text() == "a (4 seeds, 1 diverged)"
+    assert figure.legends[0].texts[0].get_text() == "a (4 seeds, 1 diverged)"
 
 
 def test_long_runs_are_averaged_by_episode_and_a_gap_is_never_zero(tmp_path):
@@ -37,8 +40,8 @@ def test_long_runs_are_averaged_by_episode_and_a_gap_is_never_zero(tmp_path):
 def test_runs_are_compared_in_a_panel_for_each_environment_under_their_own_names(tmp_path):
     names = {"_a $\\bad$": "CartPole-v1", "b": "CartPole-v1", "c": "Pendulum-v1"}
     folders = [written(tmp_path / name, ["0,1,2,1,0"], env) for name, env in names.items()]
-    first, second = plot(*folders, out=tmp_path / "curves.SVG").axes
-    assert (len(first.get_legend().texts), second.get_title()) == (2, "Pendulum-v1")
+    figure = plot(*folders, out=tmp_path / "curves.SVG")
+    assert (len(figure.legends[0].texts), figure.axes[1].get_title()) == (3, "Pendulum-v1")
     assert (tmp_path / "curves.SVG").read_text().startswith("<?xml")
 
 
@@ -49,6 +52,13 @@ def test_runs_are_compared_in_a_panel_for_each_environment_under_their_own_names
         (["0,1,nan,0,0"], {}, "no value of episode_return"),
         (["0,1,2,1,0"], {"metric": "episode_retrun"}, "Did you mean 'episode_return'"),
         (["0,1,2,1,0"], {"out": "curves"}, "must end in a format"),
+        (["0,1,2,1,0"], {"labels": ["a", "b"]}, "needs 1 texts"),
+        (["0,1,2,1,0"], {"size": (1, 3)}, "from 2 to 50 inches"),
+        (["0,1,2,1,0"], {"smooth": 101}, "smooth=101"),
+        (["0,1,2,1,0"], {"kind": "sensitivity"}, "differ in no setting"),
+        (["0,1,2,1,0"], {"kind": "intervals", "step": 2}, "none after 1"),
+        (["0,1,2,1,0"], {"kind": "intervals", "metric": "score"}, "Only a sweep"),
+        (["0,1,2,1,0"], {"kind": "profile", "ranges": {"CartPole-v1": (1, 1)}}, "two different"),
     ],
 )
 def test_mistakes(tmp_path, rows, arguments, cause):
@@ -59,3 +69,105 @@ def test_mistakes(tmp_path, rows, arguments, cause):
 def test_folders_in_a_list_are_refused(tmp_path):
     with pytest.raises(ValueError, match="the path of one folder"):
         plot([tmp_path, tmp_path])
+
+
+def ramp(folder, every, last, slope=1, seeds=1, **settings):
+    """Seed i has returned `slope * step + i`."""
+    steps = range(every, last + 1, every)
+    rows = [f"{i},{step},{slope * step + i},1,0" for step in steps for i in range(seeds)]
+    return written(folder, rows, **settings)
+
+
+def legend(figure):
+    (only,) = figure.legends
+    return [text.get_text() for text in only.texts]
+
+
+def test_unlike_runs_are_compared_at_the_same_steps_and_never_beyond_their_own(tmp_path):
+    runs = ramp(tmp_path / "a", 30, 900), ramp(tmp_path / "b", 50, 500, slope=2, lr=0.5)
+    long, short = (line.get_xydata() for line in plot(*runs).axes[0].lines)
+    assert (tuple(long[[0, -1], 0]), tuple(short[[0, -1], 0])) == ((30, 900), (50, 500))
+    assert set(short[:, 0]) == {step for step in long[:, 0] if 50 <= step <= 500}
+    assert_close((long[:, 1], short[:, 1]), (long[:, 0], 2 * short[:, 0]))
+    assert table(*runs).splitlines() == [
+        "| episode_return | CartPole-v1 at 500 steps |",
+        "| --- | ---: |",
+        "| lr=0.001 | 500 |",
+        "| lr=0.5 | 1,000 |",
+    ]
+    assert "| lr=0.5 | 150 |" in table(*runs, step=75)
+    smooth = plot(runs[0], smooth=3).axes[0].lines[0].get_ydata()
+    assert_close(smooth[:4], [30, 45, 60, 90])
+
+
+def test_labels_say_what_differs_and_one_method_keeps_its_colour(tmp_path):
+    def labels(*changes):
+        folder = tmp_path / str(len(list(tmp_path.iterdir())))
+        runs = [ramp(folder / name, 1, 2, **x) for name, x in zip("abcd", changes, strict=False)]
+        return legend(figure := plot(*runs)), figure
+
+    other = {"env": "gymnax/Pendulum-v1", "gamma": 0.9}
+    texts, figure = labels({}, {"rnn": "gru"}, other | {"rnn": "gru"}, other)
+    assert texts == ["rnn=None", "rnn=gru"]
+    first, second = ([line.get_color() for line in axes.lines] for axes in figure.axes)
+    assert first == second[::-1] != second
+    assert labels({"lr": 0.10001}, {"lr": 0.10002})[0] == ["lr=0.10001", "lr=0.10002"]
+    assert labels({}, {}, {"env_params": {"g": 2}})[0] == ["a: g=default", "b: g=default", "g=2"]
+    assert labels({}, {"lr": 1, "gamma": 1, "vf_coef": 1, "ent_coef": 1})[0] == ["a", "b"]
+    assert labels({}, {"total_timesteps": 9999})[0] == ["a", "b"]
+
+
+@pytest.mark.parametrize("kind", ["curves", "sensitivity", "profile", "intervals"])
+@pytest.mark.parametrize("size", [None, (6.5, 4)])
+def test_twelve_settings_are_told_apart_and_the_legend_is_clear_of_the_data(kind, size, tmp_path):
+    runs = [
+        ramp(tmp_path / f"{env}{i}", 1, 3, i, seeds=2, env=env, lr=i % 4 / 10, gamma=i // 4 / 4)
+        for env in ("CartPole-v1", "Acrobot-v1")
+        for i in range(12)
+    ]
+    figure = plot(*runs, kind=kind, size=size, out=tmp_path / "figure.pdf")
+    assert b"/Type3" not in (tmp_path / "figure.pdf").read_bytes()
+    assert size is None or tuple(figure.get_size_inches()) == size
+    if kind == "intervals":
+        assert len(figure.axes[0].get_yticklabels()) == 12
+        return
+    figure.canvas.draw()
+    (only,) = figure.legends
+    looks = {(x.get_color(), x.get_linestyle(), x.get_marker()) for x in only.legend_handles}
+    box = only.get_window_extent()
+    assert len(looks) == 12
+    assert 0 <= box.x0 < box.x1 <= figure.bbox.width
+    assert not any(box.overlaps(axes.get_tightbbox()) for axes in figure.axes)
+
+
+def test_scores_are_pooled_on_one_scale(tmp_path):
+    runs = [
+        ramp(tmp_path / f"{env}{lr}", 1, 1, slope, env=env, lr=lr)
+        for env, slopes in {"CartPole-v1": (0, 100), "Acrobot-v1": (-3, -5)}.items()
+        for lr, slope in zip((0.1, 0.2), slopes, strict=True)
+    ]
+    ranges = {"CartPole-v1": (0, 50), "Acrobot-v1": (-5, -1)}
+    figure = plot(*runs, kind="intervals", ranges=ranges)
+    marks = {
+        axes.get_title(): [line.get_segments()[0][0, 0] for line in axes.collections]
+        for axes in figure.axes
+    }
+    assert marks == {"IQM": [0.25, 1], "mean": [0.25, 1], "optimality gap": [0.75, 0.5]}
+    line = plot(*runs, kind="profile").axes[0].lines[0]
+    assert_close(np.interp([-0.01, 0.5, 1.01], *line.get_data()), [1, 0.5, 0])
+    with pytest.raises(ValueError, match="has no run in Acrobot-v1"):
+        plot(*runs[:3], kind="profile")
+    assert table(*runs[:3]).endswith("| lr=0.2 | 100 |  |\n")
+
+
+def test_text_stays_text_in_every_format(tmp_path):
+    run, label = ramp(tmp_path / "a", 1, 2, -1, seeds=2), "=[a_b|\\x{%}$<i>*\n_c"
+    assert table(run, labels=[label]).splitlines()[2] == (
+        r"| =\[a_b\|\\x{%}\$\<i\>\* \_c | -1.50 (-2.00 to -1.00) |"
+    )
+    assert table(run, labels=[label], out=tmp_path / "t.tex").splitlines()[4] == (
+        r"={[}a\_b\textbar{}\textbackslash{}x\{\%\}\$\textless{}i\textgreater{}{*} \_c"
+        r" & $-$1.50 ($-$2.00 to $-$1.00) \\"
+    )
+    (row,) = pd.read_csv(io.StringIO(table(run, labels=[label], format="csv"))).to_numpy()
+    assert row.tolist() == [f"'{label}", -1.5, -2, -1, 2, 0, 2]

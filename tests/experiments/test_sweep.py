@@ -76,7 +76,7 @@ def test_a_diverged_run_is_counted_shown_and_never_the_best(walked):
     assert (len(runs), runs.diverged.sum(), runs.seed.tolist()[:4]) == (12, 6, [5, 6, 7, 5])
     assert result.best.config.env_params["faults"] == 0
     assert result.probability_of_improvement(0, 1) == (1, 1, 1)
-    labels = [text.get_text() for text in result.plot().axes[0].get_legend().texts]
+    labels = [text.get_text() for text in result.plot().legends[0].texts]
     assert sum("3 diverged" in label for label in labels) == 2
     assert len(result.plot_sensitivity().axes) == 2
 
@@ -145,7 +145,7 @@ def test_the_best_policy_is_never_trained_over(walked):
     best = walked[1] / "best"
     with pytest.raises(ValueError, match=r"no checkpoint.*--init-policy"):
         resume(best, env=Walk())
-    with pytest.raises(ValueError, match=r"see .*curves\.png"):
+    with pytest.raises(ValueError, match="give the sweep"):
         plot(best)
 
 
@@ -168,8 +168,6 @@ def test_the_same_sweep_again_trains_nothing_and_another_is_refused(walked, flee
     grid = {"lr": [0, 0.03], "env_params.faults": [0, 2]}
     again = sweep(CFG, env=Walk(), seeds=3, seed=5, grid=grid, out=folder)
     assert (fleets, again.runs().equals(result.runs())) == ([], True)
-    with pytest.raises(ValueError, match="differs in its seeds"):
-        sweep(CFG, env=Walk(), seeds=4, seed=5, grid=grid, out=folder)
     with pytest.raises(ValueError, match="eval_episodes is 8 there, and 9 here"):
         sweep(CFG.replace(eval_episodes=9), env=Walk(), seeds=3, seed=5, grid=grid, out=folder)
 

@@ -1,5 +1,6 @@
 import numpy as np
 
+from purejaxppo.maths import estimates
 from purejaxppo.maths.estimates import iqm, probability_of_improvement
 from tests.helpers import assert_close
 
@@ -29,3 +30,22 @@ def test_probability_of_improvement_by_hand():
     assert found.value == (4.5 / 6 + 0) / 2
     assert 0 <= found.low < found.value < found.high <= 0.5
     assert probability_of_improvement(theirs, ours).value == 1 - found.value
+
+
+def test_values_and_intervals_are_rliables():
+    """rliable 1.2 gave these for the same numbers. It cannot be imported beside pandas 3."""
+    chance = np.random.default_rng(0)
+    ours = list((chance.gamma(2, 0.3, (10, 5)) + np.arange(5) / 10).T)
+    theirs = list(chance.gamma(2, 0.3, (10, 5)).T)
+    profile = np.transpose(estimates.performance_profile(ours, np.array([0.5, 1.0])))
+    for found, wanted in [
+        (estimates.median(ours), [0.754319, 0.612298, 0.95897]),
+        (iqm(ours), [0.690995, 0.595656, 0.80196]),
+        (estimates.mean(ours), [0.764, 0.665907, 0.865307]),
+        (estimates.optimality_gap(ours), [0.328099, 0.268511, 0.390639]),
+        (profile[0], [0.72, 0.62, 0.82]),
+        (profile[1], [0.24, 0.14, 0.36]),
+        (probability_of_improvement(ours, theirs), [0.614, 0.504, 0.72405]),
+    ]:
+        assert_close(found[0], wanted[0], atol=1e-6)
+        assert_close(np.array(found[1:]), wanted[1:], atol=0.021)  # other resamples

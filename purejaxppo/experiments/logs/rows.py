@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from purejaxppo.config.config import Config
 from purejaxppo.types import Evaluation, Metrics
 
 Columns: TypeAlias = dict[str, np.ndarray]
@@ -57,6 +58,12 @@ def evaluation_columns(
         "eval_length": evaluation and evaluation.lengths,
     } | {f"eval_info/{name}": evaluation and evaluation.info.get(name) for name in info_names}
     return {name: at_end(shape, x) for name, x in samples.items()}
+
+
+def curve_metric(cfg: Config) -> str:
+    """The column that follows a run's score through training."""
+    kind = "eval" if cfg.eval_every else "episode"
+    return f"{kind}_info/{cfg.score}" if cfg.score else f"{kind}_return"
 
 
 def at_end(shape: tuple[int, ...], samples: object) -> np.ndarray:

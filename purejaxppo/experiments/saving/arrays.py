@@ -59,11 +59,13 @@ def write_archive(path: Path, header: Mapping[str, Any], arrays: Arrays) -> None
             archive.writestr(_HEADER, json.dumps(header, indent=1))
 
 
-def read_archive(path: Path) -> tuple[dict[str, Any], Arrays]:
+def read_archive(path: Path, without: tuple[str, ...] = ()) -> tuple[dict[str, Any], Arrays]:
+    """The header, and the arrays but for those whose names start with one of `without`."""
     data = io.BytesIO(path.read_bytes())
     try:
         with np.load(data, allow_pickle=False) as archive:
-            arrays = dict(archive)  # reading a member checks its CRC
+            # Reading a member checks its CRC.
+            arrays = {k: archive[k] for k in archive if k == _HEADER or not k.startswith(without)}
         return json.loads(arrays.pop(_HEADER)), arrays
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is damaged: it does not read as a whole archive.") from error

@@ -66,8 +66,7 @@ def read_run(folder: Path, trust: bool = False) -> tuple[Config, Manifest]:
     if (folder / SWEEP).is_file():
         raise ValueError(
             f"{folder} is a sweep, not a run. The same sweep command goes on with it. Once it has "
-            f"finished, `load_sweep` opens it, its curves are in {folder / 'curves.png'}, and its "
-            f"best policy is in {folder / 'best'}."
+            f"finished, `plot` and `table` take it, and its best policy is in {folder / 'best'}."
         )
     if not _holds_run(folder):
         why = f"it has no {CONFIG} and {MANIFEST}" if folder.is_dir() else "there is no such folder"

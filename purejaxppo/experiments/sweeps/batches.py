@@ -10,16 +10,18 @@ from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.experiments import memory
 from purejaxppo.experiments.chunking import ChunkSizer, is_due
 from purejaxppo.experiments.gymnasium import parallel_runs
+from purejaxppo.experiments.logs.rows import as_columns, at_end, curve_metric, evaluation_columns
+from purejaxppo.experiments.logs.thinning import Thinned
 from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.experiments.saving.arrays import Arrays, prefixed
 from purejaxppo.experiments.sweeps.groups import Group
 from purejaxppo.experiments.sweeps.plan import Plan
 from purejaxppo.train.scores import Score
 from purejaxppo.train.state import State
-from purejaxppo.viz import POINTS
 
 # A core gains nothing from more runs at once, and a kill loses less of small batches.
 _WIDEST_ON_A_CORE = 8
+_CURVE = "curve"  # the evaluations' scores, among the metrics
 
 
 def room(group: Group, budget: int | None) -> tuple[int, int]:
@@ -66,40 +68,37 @@ def train_batch(
     parallel: ParallelRuns,
     runs: Sequence[int],
     report: Callable[[int], None],
-) -> Arrays:
-    """Each run's outcome and policy. `report` hears of the steps of each chunk."""
+) -> tuple[list[str], Arrays]:
+    """The metrics' names, and each run's outcome and policy. `report` hears of each chunk."""
     cfg, state = group.learner.cfg, _started(plan, group, parallel, runs)
-    points = min(POINTS, cfg.num_updates)
-    sums, counts = np.zeros((2, points, parallel.size))
-    steps = np.zeros(points, np.int64)
-
+    thinned = Thinned(cfg.num_updates)
     chunks, done = ChunkSizer(cfg.num_updates, cfg.eval_every), 0
     while done < cfg.num_updates:
         count, began = chunks.count(done), monotonic()
         state, metrics = parallel.advance(state, count)
         chunks.took(count, monotonic() - began)
-        updates, done = np.arange(done, done + count), done + count
-        point = updates * points // cfg.num_updates
-        np.maximum.at(steps, point, (updates + 1) * cfg.steps_per_update)
-        if cfg.eval_every is None:
-            total = metrics.episode_info_sum[cfg.score] if cfg.score else metrics.episode_return_sum
-            np.add.at(sums, point, total.T)
-            np.add.at(counts, point, metrics.episode_count.T)
-        elif is_due(done, cfg.eval_every):
-            sums[point[-1]] += Score.of(parallel.evaluate(state), cfg.score).mean
-            counts[point[-1]] += 1
+        columns, shape = as_columns(metrics), (parallel.size, count)
+        if cfg.eval_every:
+            played = parallel.evaluate(state) if is_due(done + count, cfg.eval_every) else None
+            columns |= evaluation_columns(shape, played, metrics.episode_info_sum)
+            columns[_CURVE] = at_end(shape, played and Score.of(played, cfg.score).mean[:, None])
+        thinned.add(done, columns)
+        done += count
         report(count * cfg.steps_per_update * len(runs))
 
+    means = thinned.means()
+    curve = means.pop(_CURVE) if cfg.eval_every else means[curve_metric(cfg)]
     score = Score.of(parallel.evaluate(state), cfg.score)
     outcome: Arrays = {
         "score": score.mean,
         "lowest": score.lowest,
         "broken": score.broken,
         "diverged": metrics.diverged[:, -1],
-        "curve": (sums / np.where(counts, counts, np.nan)).T.astype(np.float32),
-        "steps": np.tile(steps, (parallel.size, 1)),
+        "curve": curve,
+        "metrics": np.stack(list(means.values()), axis=1),
+        "steps": np.tile(thinned.ends * cfg.steps_per_update, (parallel.size, 1)),
     } | prefixed("policy", parallel.policies(state))
-    return {name: x[: len(runs)] for name, x in outcome.items()}
+    return list(means), {name: x[: len(runs)] for name, x in outcome.items()}
 
 
 def _started(plan: Plan, group: Group, parallel: ParallelRuns, runs: Sequence[int]) -> State:

@@ -1,5 +1,7 @@
 """`load_sweep`: a finished sweep, from its folder."""
 
+import shlex
+import warnings
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -8,9 +10,11 @@ from purejaxppo.envs.parameters import as_saved
 from purejaxppo.experiments.saving.folder import SWEEP, as_folder, refuse_links_out
 from purejaxppo.experiments.sweeps.groups import Group, environments, make_groups
 from purejaxppo.experiments.sweeps.result import Sweep
-from purejaxppo.experiments.sweeps.store import Store, read_plan
+from purejaxppo.experiments.sweeps.store import Store, read_described
 from purejaxppo.files import PathLike
 from purejaxppo.train.build import Parts, given_parts
+
+_COMMAND = "purejaxppo", "sweep"
 
 
 def load_sweep(
@@ -27,22 +31,32 @@ def load_sweep(
     folder, given = as_folder(folder), given_parts(parts)
     if not (folder / SWEEP).is_file():
         raise ValueError(f"{folder} is not a sweep: it has no {SWEEP}.")
-    plan, own_parts, objects = read_plan(folder, FLAG.apply("trust", trust))
+    described = read_described(folder, FLAG.apply("trust", trust))
     refuse_links_out(folder)
-    store = Store(folder, plan, own_parts, objects, kept=True)
-    if len(store.outcomes) < plan.size:
-        raise ValueError(
-            f"{folder} has {len(store.outcomes):,} of its {plan.size:,} runs. The same sweep call "
-            "or command goes on with it."
+    store, latest = Store(folder, described, mending=False), described.plans[-1]
+    if (plan := store.last_whole()) is not latest:
+        text = (
+            f"{folder} has {len(store.found(latest)):,} of its {latest.size:,} runs. The same "
+            f"sweep call goes on with it, and so does {shlex.join([*_COMMAND, str(folder)])}."
         )
+        if plan is None:
+            raise ValueError(text)
+        warnings.warn(f"{text} These are the {plan.size:,} that it had before.", stacklevel=1)
+    assert plan is not None
+    store.serve(plan)
+    own_parts, objects = described.own_parts, plan.objects
 
     def groups() -> list[Group]:
-        names = list(dict.fromkeys(cell.env for cell in plan.cells))
+        names = list(plan.bases)
         found = environments(
             plan.base, envs or (None if "env" in given else names), parts.get("env")
         )
         unnamed = [name for name, own in found.items() if own is not None]
-        if (given, list(found), unnamed) != (own_parts, names, objects):
+        if ({*given, "env"}, set(found), set(unnamed)) != (
+            {*own_parts, "env"},
+            {*names},
+            {*objects},
+        ):
             needed = own_parts + ["envs"] * bool(objects and "env" not in own_parts)
             cure = ", ".join([repr(str(folder)), *(f"{name}=..." for name in needed)])
             raise ValueError(

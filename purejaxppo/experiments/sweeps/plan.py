@@ -1,9 +1,11 @@
 """What a sweep is to run. Nothing here imports JAX."""
 
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,10 +15,12 @@ from purejaxppo.config.files import as_data
 from purejaxppo.config.frozen import FrozenDict, plain
 from purejaxppo.config.mappings import merged
 from purejaxppo.config.ranges import FORMS, as_range
-from purejaxppo.config.trust import untrusted_config
+from purejaxppo.config.trust import untrusted, untrusted_config
 from purejaxppo.config.validators import COUNT, MOST_RUNS, seed_range
 
 PARAMETER = "env_params."  # the prefix of an environment parameter's name
+# Runs that differ only in these are comparable. The environment is told apart by its own name.
+WITHOUT_EFFECT = ("env", "kernels", "vectorization_mode")
 
 Setting = dict[str, Any]  # a value for each swept name
 
@@ -31,22 +35,49 @@ class Cell(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    base: Config
+    """Every setting on every seed in every environment."""
+
+    bases: dict[str, Config]  # for each environment, what the settings change
+    objects: list[str]  # the environments that were given as such, and not by name
     settings: list[Setting]
-    cells: list[Cell]
     seeds: range
     deterministic: bool
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any], objects: Collection[str], trust: bool) -> Self:
-        """The inverse of `as_data`. `objects` names the environments given as such."""
-        base, (seed, seeds) = Config(**data["config"]), data["seeds"]
-        settings = [{k: _canonical(k, x) for k, x in own.items()} for own in data["settings"]]
-        envs = {name: name if name in objects else None for name in data["environments"]}
-        cells = make_cells(base, envs, settings)
+        """The inverse of `as_data`."""
+        own, (seed, seeds) = data.get("configs", {}), data["seeds"]
+        bases = {env: Config(**own.get(env, data["config"])) for env in data["environments"]}
+        settings = [{k: _canonical(k, x) for k, x in each.items()} for each in data["settings"]]
         if not trust:
-            cells = [cell._replace(cfg=untrusted_config(cell.cfg)) for cell in cells]
-        return cls(base, settings, cells, seed_range(seed, seeds), data["deterministic"])
+            bases = {env: untrusted_config(cfg) for env, cfg in bases.items()}
+            for setting in settings:
+                setting |= {k: untrusted(x) for k, x in setting.items() if "env_params" in k}
+        given = [env for env in bases if env in objects]
+        return cls(bases, given, settings, seed_range(seed, seeds), data["deterministic"])
+
+    @functools.cached_property
+    def cells(self) -> list[Cell]:
+        named = {k: x if k in self.objects else x.replace(env=k) for k, x in self.bases.items()}
+        return [
+            Cell(env, number, _configured(base, setting))
+            for env, base in named.items()
+            for number, setting in enumerate(self.settings)
+        ]
+
+    @functools.cached_property
+    def identities(self) -> list[tuple]:
+        """For each cell, all that decides its results, however the plan came to it."""
+        values = operator.attrgetter(*(name for name in FIELDS if name not in WITHOUT_EFFECT))
+        return [
+            (env, values(cfg), FrozenDict(beyond_config(cfg, self.settings[number])))
+            for env, number, cfg in self.cells
+        ]
+
+    @property
+    def base(self) -> Config:
+        """The first environment's."""
+        return next(iter(self.bases.values()))
 
     @property
     def names(self) -> list[str]:
@@ -54,20 +85,54 @@ class Plan:
 
     @property
     def size(self) -> int:
-        return len(self.cells) * len(self.seeds)
+        return len(self.bases) * len(self.settings) * len(self.seeds)
 
     def runs(self, cell: int) -> range:
         """Runs are numbered by cell, and then by seed."""
         return range(cell * len(self.seeds), (cell + 1) * len(self.seeds))
 
+    def identity(self, run: int) -> tuple:
+        cell, seed = divmod(run, len(self.seeds))
+        return self.identities[cell], self.seeds[seed]
+
     def as_data(self) -> dict[str, Any]:
         return {
             "config": as_data(self.base),
-            "environments": list(dict.fromkeys(cell.env for cell in self.cells)),
+            "configs": {env: as_data(x) for env, x in self.bases.items() if x != self.base},
+            "environments": list(self.bases),
             "settings": as_data(self.settings),
             "seeds": [self.seeds.start, len(self.seeds)],
             "deterministic": self.deterministic,
         }
+
+
+def flat_settings(cfg: Config) -> Setting:
+    """By the names that a sweep uses, with environment parameters and arguments each apart."""
+    found = {k: getattr(cfg, k) for k in FIELDS if k != "env_params"}
+    found |= {PARAMETER + k: x for k, x in cfg.env_params.items()}
+    for entry in (*cfg.wrappers, *cfg.extensions):
+        found |= {f"{kind.lower()}.{k}": x for kind in entry for k, x in entry[kind].items()}
+    return found
+
+
+def beyond_config(cfg: Config, setting: Setting) -> Setting:
+    """The fields of extensions that were given as objects."""
+    named = [name.lower() for entry in (*cfg.wrappers, *cfg.extensions) for name in entry]
+    known = (PARAMETER, *(f"{name}." for name in named))
+    return {k: x for k, x in setting.items() if "." in k and not k.startswith(known)}
+
+
+def completed(settings: list[Setting], names: Iterable[str], bases: Iterable[Config]) -> list:
+    """Each with all of `names`. What it leaves out is as in the bases, which must agree on that."""
+    first, *others = map(flat_settings, bases)
+    for name in (names := list(names)):
+        known = name in first and all(name in x and x[name] == first[name] for x in others)
+        if not known and not all(name in setting for setting in settings):
+            raise ValueError(
+                f"{name} has no one value where it is left out. Give it in each of points, or "
+                "the same in every config. A sweep that ran without it cannot grow along it."
+            )
+    return [{k: _canonical(k, x[k] if k in x else first[k]) for k in names} for x in settings]
 
 
 def make_settings(
@@ -85,7 +150,7 @@ def make_settings(
         raise ValueError("random and samples go together: the ranges, and how many points to draw.")
     count = 1 if samples is None else COUNT.apply("samples", samples)
     axes = [_listed(name, values) for name, values in grid.items()]
-    _check_size(math.prod(map(len, axes)) * count * runs_each)
+    check_size(math.prod(map(len, axes)) * count * runs_each)
 
     chance = np.random.default_rng(seed)
     drawn = [{k: _drawn(k, given, chance) for k, given in random.items()} for _ in range(count)]
@@ -94,9 +159,9 @@ def make_settings(
 
 
 def with_points(
-    base: Config, points: Any, settings: list[Setting], runs_each: int
+    bases: Iterable[Config], points: Any, settings: list[Setting], runs_each: int
 ) -> list[Setting]:
-    """Each of `points` with each of `settings`. What a point leaves out is as in `base`."""
+    """Each of `points` with each of `settings`. What a point leaves out is as in `bases`."""
     if points is None:
         return settings
     if not isinstance(points, Sequence) or isinstance(points, str) or not points:
@@ -105,28 +170,12 @@ def with_points(
     names = dict.fromkeys(name for point in given for name in point)
     if both := set(names) & set(settings[0]):
         raise ValueError(f"{min(both)} is in points, and in grid or random: keep one of them.")
-    _check_size(len(given) * len(settings) * runs_each)
-    usual = {k: getattr(base, k) for k in FIELDS}
-    usual |= {PARAMETER + k: x for k, x in base.env_params.items()}
-    for entry in (*base.wrappers, *base.extensions):
-        usual |= {f"{kind.lower()}.{k}": x for kind in entry for k, x in entry[kind].items()}
-    for name in names:
-        if name not in usual and not all(name in point for point in given):
-            raise ValueError(f"Give {name} in each of points, or in the config's env_params.")
-    whole = [{k: _canonical(k, (usual | point)[k]) for k in names} for point in given]
+    check_size(len(given) * len(settings) * runs_each)
+    whole = completed(given, names, bases)
     return [point | setting for point in whole for setting in settings]
 
 
-def make_cells(base: Config, envs: Mapping[str, Any], settings: list[Setting]) -> list[Cell]:
-    """`envs` has None for each environment that goes by its name."""
-    return [
-        Cell(env, number, _configured(base.replace(env=env) if own is None else base, setting))
-        for env, own in envs.items()
-        for number, setting in enumerate(settings)
-    ]
-
-
-def _check_size(runs: int) -> None:
+def check_size(runs: int) -> None:
     if runs > MOST_RUNS:
         raise ValueError(f"This sweep has {runs:,} runs, and the limit is {MOST_RUNS:,}.")
 

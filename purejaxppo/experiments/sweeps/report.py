@@ -1,10 +1,10 @@
 """The tables, pictures and best run that a finished sweep leaves in its folder."""
 
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from purejaxppo.experiments.comparing.tables import as_csv
 from purejaxppo.experiments.saving.folder import BEST, CHECKPOINTS, POLICY, Manifest, write_run
 from purejaxppo.experiments.saving.policies import write_policy
 from purejaxppo.experiments.sweeps.result import Sweep
@@ -28,8 +28,4 @@ def write_report(folder: Path, result: Sweep, own_parts: list[str], swept: bool)
 
 
 def _write_table(path: Path, table: pd.DataFrame) -> None:
-    def as_text(cell: Any) -> Any:
-        """A spreadsheet would run text that begins like a formula."""
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-
-    write_text(path, table.astype(object).map(as_text).to_csv(index=False, lineterminator="\n"))
+    write_text(path, as_csv(table))

@@ -3,7 +3,7 @@
 import functools
 import html
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -12,15 +12,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from purejaxppo.config.validators import unknown_name
+from purejaxppo.experiments.comparing.figures import drawn
+from purejaxppo.experiments.comparing.series import SCORE, Curve, Series
+from purejaxppo.experiments.logs.rows import curve_metric
 from purejaxppo.experiments.sweeps.best import Best, as_policies, fresh_scores
 from purejaxppo.experiments.sweeps.groups import Group
-from purejaxppo.experiments.sweeps.plan import Plan
-from purejaxppo.experiments.sweeps.store import Store
+from purejaxppo.experiments.sweeps.growth import bare_name
+from purejaxppo.experiments.sweeps.plan import Plan, flat_settings
+from purejaxppo.experiments.sweeps.store import Outcome, Store
 from purejaxppo.files import PathLike
 from purejaxppo.maths.estimates import Estimate, iqm, probability_of_improvement
 from purejaxppo.train.scores import Score
-from purejaxppo.viz.curves import Curve, draw_curves, panels, saved
-from purejaxppo.viz.sensitivity import draw_sensitivity, short
 
 _MOST_SHOWN = 8
 
@@ -31,7 +33,7 @@ class Sweep:
     def __init__(self, plan: Plan, groups: Callable[[], Sequence[Group]], store: Store) -> None:
         """Only the best setting's policies need the `groups`."""
         self._plan, self._groups, self._store = plan, functools.cache(groups), store
-        self.envs = list(dict.fromkeys(cell.env for cell in plan.cells))
+        self.envs = list(plan.bases)
         outcomes = [store.outcomes[run] for run in range(plan.size)]
         shape = (len(self.envs), len(plan.settings), len(plan.seeds))
         score = Score(*np.transpose([outcome.score for outcome in outcomes]).reshape(3, *shape))
@@ -78,14 +80,26 @@ class Sweep:
             .assign(**columns, **self._broken_column((0, 2)))
         )
 
-    def curves(self) -> pd.DataFrame:
-        """The learning curves that `plot` draws, with a row for each point of each run."""
+    def curves(self, metric: str | None = None) -> pd.DataFrame:
+        """A row for each point of each run, with any column of a run's `metrics.csv`.
+
+        By default the column is `return`, which follows the score through training.
+        """
         outcomes = [self._store.outcomes[run] for run in range(self._plan.size)]
-        points = {"step": [x.steps for x in outcomes], "return": [x.curve for x in outcomes]}
+        each = len(self._plan.seeds)
+        values = [self._values(run // each, x, metric) for run, x in enumerate(outcomes)]
+        if metric and all(x is None for x in values):
+            raise unknown_name("metric", metric, self._metrics(range(len(self._plan.cells))))
+        filled = [
+            np.full(len(x.steps), np.nan) if own is None else own
+            for x, own in zip(outcomes, values, strict=True)
+        ]
         table = self.runs().drop(columns=["score", "diverged", "broken"], errors="ignore")
         table = table.loc[table.index.repeat([len(x.steps) for x in outcomes])]
-        columns = {name: np.concatenate(each) for name, each in points.items()}
-        return table.reset_index(drop=True).assign(**columns)
+        # A swept `lr` keeps its column.
+        name = f"metric/{metric}" if metric in table else metric or "return"
+        steps = np.concatenate([x.steps for x in outcomes])
+        return table.reset_index(drop=True).assign(step=steps, **{name: np.concatenate(filled)})
 
     def probability_of_improvement(self, setting: int, over: int) -> Estimate:
         """That a run of one setting beats a run of another. They go by the tables' `setting`."""
@@ -117,34 +131,43 @@ class Sweep:
 
     # Pictures
 
-    def plot(self, out: PathLike | None = None, *, settings: Sequence[int] | None = None) -> Figure:
-        """The learning curves of the best settings, or of those with these numbers."""
+    def plot(
+        self, out: PathLike | None = None, *, settings: Sequence[int] | None = None, **how: Any
+    ) -> Figure:
+        """The best settings' curves, or those with these numbers. `how` is as for `plot`."""
         if settings is not None:
             self._check_numbers(settings)
-        figure, grid = panels(1, len(self.envs), (7.2, 4.8))
-        count = len(self._plan.settings)
-        base = self._plan.base
-        measure = f"{base.score or 'return'} in {'evaluation' if base.eval_every else 'training'}"
-        for row, (env, axes) in enumerate(zip(self.envs, grid.flat, strict=True)):
-            best = np.argsort(-self._estimates.value[row], kind="stable")[:_MOST_SHOWN]
-            cut = settings is None and len(best) < count
-            title = f"{env}: the best {len(best)} of {count}" if cut else env
-            shown = best if settings is None else settings
-            draw_curves(axes, [self._curve(row, int(x)) for x in shown], title, measure)
-        return saved(figure, out)
+        if how.get("metric") is None and how.get("kind", "curves") == "curves":
+            how["metric"] = curve_metric(self._plan.base)
+        return drawn(self.series(settings), out, most=None if settings else _MOST_SHOWN, **how)
 
-    def plot_sensitivity(self, out: PathLike | None = None) -> Figure:
+    def plot_sensitivity(self, out: PathLike | None = None, **how: Any) -> Figure:
         """Each setting's score against each swept name."""
-        names, summary = self._plan.names, self.summary()
-        if not names:
+        if not self._plan.names:
             raise ValueError("There is no sensitivity to plot: this sweep has no grid or random.")
-        figure, grid = panels(len(self.envs), len(names), (4.6, 3.8))
+        return drawn(self.series(), out, kind="sensitivity", metric=SCORE, **how)
+
+    def series(self, settings: Sequence[int] | None = None) -> list[Series]:
+        """What `plot` and `table` compare: the runs of each setting in each environment."""
+        plan, found = self._plan, []
+        count = len(plan.settings)
         for row, env in enumerate(self.envs):
-            own = summary[summary.index // len(self._plan.settings) == row]
-            for axes, name in zip(grid[row], names, strict=True):
-                values = [setting[name] for setting in self._plan.settings]
-                draw_sensitivity(axes, name, values, own, env)
-        return saved(figure, out)
+            for number in range(count) if settings is None else map(int, settings):
+                cell, own = row * count + number, plan.settings[number]
+                found.append(
+                    Series(
+                        source=self._store.folder,
+                        setting=(id(self), number),
+                        env=bare_name(env),
+                        settings=flat_settings(plan.cells[cell].cfg) | own,
+                        swept=tuple(own),
+                        diverged=self._diverged[row, number],
+                        scores=self._raw[row, number],
+                        metrics=functools.partial(self._metrics, [cell]),
+                        read=functools.partial(self._curve, cell),
+                    )
+                )
+        return found
 
     def __repr__(self) -> str:
         sizes = f"settings={len(self._plan.settings)}, seeds={len(self._plan.seeds)}"
@@ -217,11 +240,25 @@ class Sweep:
         score, changes = Estimate(*map(float, score)), dict(plan.settings[setting])
         return Best(cfg, policy, plan.seeds[median], score, setting, changes)
 
-    def _curve(self, env: int, setting: int) -> Curve:
-        runs = self._plan.runs(env * len(self._plan.settings) + setting)
-        outcomes = [self._store.outcomes[run] for run in runs]
-        label = ", ".join(f"{k}={short(x)}" for k, x in self._plan.settings[setting].items())
-        if diverged := self._diverged[env, setting].sum():
-            label += f" ({diverged} diverged)"
-        curves = np.stack([outcome.curve for outcome in outcomes])
-        return Curve(label or f"{len(runs)} seeds", outcomes[0].steps, curves)
+    def _metrics(self, cells: Iterable[int]) -> list[str]:
+        names: dict[str, Any] = {}
+        for cell in cells:
+            names[curve_metric(self._plan.cells[cell].cfg)] = None
+            for run in self._plan.runs(cell):
+                names |= self._store.outcomes[run].names
+        return list(names)
+
+    def _values(self, cell: int, outcome: Outcome, metric: str | None) -> np.ndarray | None:
+        if metric in (None, curve_metric(self._plan.cells[cell].cfg)):
+            return outcome.curve
+        return outcome.metrics[outcome.names[metric]] if metric in outcome.names else None
+
+    def _curve(self, cell: int, metric: str) -> Curve:
+        outcomes = [self._store.outcomes[run] for run in self._plan.runs(cell)]
+        values = [x for one in outcomes if (x := self._values(cell, one, metric)) is not None]
+        if len(values) < len(outcomes):
+            warnings.warn(
+                f"Some runs in {self._store.folder} were saved without {metric}, and are left out.",
+                stacklevel=1,
+            )
+        return Curve(outcomes[0].steps, np.stack(values))

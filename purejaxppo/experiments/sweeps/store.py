@@ -1,4 +1,7 @@
-"""A sweep's folder: its plan, and a file for each finished batch of runs."""
+"""A sweep's folder: the plans that it has had, and a file for each finished batch of runs.
+
+A batch's file is never written again. It numbers its runs as the plan of its time did.
+"""
 
 import json
 import warnings
@@ -29,87 +32,120 @@ CURVES, SENSITIVITY = "curves.png", "sensitivity.png"
 class Outcome(NamedTuple):
     score: Score
     diverged: bool
-    steps: np.ndarray
-    curve: np.ndarray
+    steps: np.ndarray  # [points]
+    curve: np.ndarray  # [points], of what the score measures
+    metrics: np.ndarray  # [names, points]
+    names: dict[str, int]  # the row of each metric. Format 1 kept none
     file: Path  # which holds its policy. Only the best are ever read again
     row: int
 
 
+class Described(NamedTuple):
+    """What `sweep.json` holds."""
+
+    plans: list[Plan]  # the first, and each that it grew to
+    own_parts: list[str]
+    numbers: dict[str, Any]  # the plain fields of users' environments and extensions
+
+
 class Store:
-    def __init__(
-        self, folder: Path, plan: Plan, own_parts: list[str], objects: list[str], *, kept: bool
-    ) -> None:
-        """Reads the runs that are finished. A folder that is not `kept` needs no plan."""
-        self.folder, self._objects = folder, objects
-        self.outcomes: dict[int, Outcome] = {}
-        self.diverged = 0
-        self._plan = plan.as_data() | {"own_parts": own_parts} if kept else None
-        if self._plan and (folder / SWEEP).exists():
-            self._check_plan(self._plan)
-        else:
+    def __init__(self, folder: Path, described: Described, *, mending: bool) -> None:
+        """Reads the finished runs. When `mending`, it checks their policies too."""
+        self.folder, self.described = folder, described
+        self._finished: dict[tuple, Outcome] = {}
+        self._unwritten = False
+        self.outcomes: dict[int, Outcome] = {}  # by the numbers of the plan that it `serves`
+        self.diverged = 0  # of those
+        if not described.plans:
             refuse_if_taken(folder, (BATCHES, BEST, RUNS, SUMMARY, CURVES, SENSITIVITY))
         for path in sorted((folder / BATCHES).glob("[0-9]*.npz")):
             try:
-                self._take_in(path, *read_archive(path))
+                self._take_in(path, *read_archive(path, without=() if mending else ("policy.",)))
             except ValueError as error:
                 warnings.warn(f"{error} Its runs are made again.", stacklevel=1)
-                path.rename(path.with_name(f"damaged-{path.name}"))
+                if mending:
+                    path.rename(path.with_name(f"damaged-{path.name}"))
 
-    def add(self, runs: Sequence[int], arrays: Arrays) -> None:
-        if self._plan and not self.outcomes:  # not before, so that a refused sweep leaves nothing
-            described = {"format": FORMAT, "versions": versions(), "plan": self._plan}
-            described["objects"] = self._objects
-            write_text(self.folder / SWEEP, json.dumps(described, indent=1) + "\n")
-        path, header = self.folder / BATCHES / f"{runs[0]:07d}.npz", {"runs": list(runs)}
+    def found(self, plan: Plan) -> dict[int, Outcome]:
+        """The runs of a plan that are finished."""
+        each = ((run, self._finished.get(plan.identity(run))) for run in range(plan.size))
+        return {run: outcome for run, outcome in each if outcome}
+
+    def last_whole(self) -> Plan | None:
+        """The latest plan of which every run is finished."""
+        return next((x for x in self.described.plans[::-1] if len(self.found(x)) == x.size), None)
+
+    def serve(self, plan: Plan) -> None:
+        self.outcomes = self.found(plan)
+        self.diverged = sum(outcome.diverged for outcome in self.outcomes.values())
+
+    def grow_to(self, plan: Plan, numbers: dict[str, Any], *, kept: bool) -> None:
+        """The plan is written with its first batch, so that a refused sweep leaves nothing."""
+        plans = self.described.plans
+        if not (kept and plans and plans[-1].as_data() == plan.as_data()):
+            plans, self._unwritten = [*plans, plan], kept
+        self.described = Described(
+            plans, self.described.own_parts, self.described.numbers | numbers
+        )
+        self.serve(plan)
+
+    def add(self, runs: Sequence[int], names: list[str], arrays: Arrays) -> None:
+        """`names` are those of the metrics."""
+        self.write_plan()
+        number = len(self.described.plans) - 1
+        path = self.folder / BATCHES / f"{f'{number}-' if number else ''}{runs[0]:07d}.npz"
+        header = {"plan": number, "runs": list(runs), "metrics": names}
         write_archive(path, header, arrays)
-        self._take_in(path, header, arrays)
+        self.outcomes |= self._take_in(path, header, arrays)
+        self.diverged += int(arrays["diverged"].sum())
+
+    def write_plan(self) -> None:
+        if self._unwritten:
+            (*earlier, plan), own_parts, numbers = self.described
+            data = {
+                "format": FORMAT,
+                "versions": versions(),
+                "plan": plan.as_data() | {"own_parts": own_parts},
+                "earlier": [each.as_data() for each in earlier],
+                "objects": sorted({env for each in (*earlier, plan) for env in each.objects}),
+                "numbers": numbers,
+            }
+            write_text(self.folder / SWEEP, json.dumps(data, indent=1) + "\n")
+            self._unwritten = False
 
     def policies(self, runs: Sequence[int]) -> Arrays:
-        """Flattened, with a row for each run."""
+        """Flattened, with a row for each run. Older files may lack an environment parameter."""
         wanted = [self.outcomes[run] for run in runs]
         files = {file: under("policy", read_archive(file)[1]) for file in {x.file for x in wanted}}
-        names = files[wanted[0].file]
+        names = set.intersection(*map(set, files.values()))
         return {name: np.stack([files[x.file][name][x.row] for x in wanted]) for name in names}
 
-    def _take_in(self, path: Path, header: dict[str, Any], arrays: Arrays) -> None:
-        columns = [arrays[name] for name in ("score", "diverged", "steps", "curve")]
-        for row, run in enumerate(header["runs"]):
-            score, diverged, steps, curve = (column[row] for column in columns)
+    def _take_in(self, path: Path, header: dict[str, Any], arrays: Arrays) -> dict[int, Outcome]:
+        names, found = {name: row for row, name in enumerate(header.get("metrics", ()))}, {}
+        try:
+            plan, score = self.described.plans[header.get("plan", 0)], arrays["score"]
             # Format 1 did not count broken episodes.
-            rest = (
-                (arrays["lowest"][row], arrays["broken"][row]) if "broken" in arrays else (score, 0)
-            )
-            score = Score(float(score), *map(float, rest))
-            self.outcomes[run] = Outcome(score, bool(diverged), steps, curve, path, row)
-            self.diverged += int(diverged)
-
-    def _check_plan(self, plan: dict[str, Any]) -> None:
-        saved, own_parts, _ = read_plan(self.folder)
-        theirs = saved.as_data() | {"own_parts": own_parts}
-        for name, ours in plan.items():
-            if ours != theirs[name]:
-                raise ValueError(
-                    f"{self.folder} holds a sweep that differs in its {name}"
-                    f"{_detail(theirs[name], ours)}. Repeat it as {SWEEP} has it to go on, open it "
-                    "with `load_sweep`, or choose another folder."
-                )
+            scores: tuple = score, arrays.get("lowest", score), arrays.get("broken", 0 * score)
+            curves: tuple = arrays["steps"], arrays["curve"], arrays.get("metrics", arrays["curve"])
+            for row, run in enumerate(header["runs"]):
+                score, diverged = Score(*(float(x[row]) for x in scores)), arrays["diverged"][row]
+                steps, curve, metrics = (x[row] for x in curves)
+                found[run] = Outcome(score, bool(diverged), steps, curve, metrics, names, path, row)
+            self._finished |= {plan.identity(run): outcome for run, outcome in found.items()}
+        except (LookupError, TypeError):
+            raise ValueError(f"{path} does not belong to this {SWEEP}.") from None
+        return found
 
 
-def read_plan(folder: Path, trust: bool = False) -> tuple[Plan, list[str], list[str]]:
-    """The plan, the users' own parts that it ran with, and the environments that were objects."""
+def read_described(folder: Path, trust: bool) -> Described:
     try:
         saved = json.loads((folder / SWEEP).read_bytes())
         check_format(folder, saved)
         own_parts, objects = saved["plan"]["own_parts"], saved.get("objects")
         if objects is None:
             objects = saved["plan"]["environments"] if "env" in own_parts else []
-        return Plan.from_data(saved["plan"], objects, trust), own_parts, objects
+        each = *saved.get("earlier", ()), saved["plan"]
+        plans = [Plan.from_data(data, objects, trust) for data in each]
+        return Described(plans, own_parts, saved.get("numbers", {}))
     except (json.JSONDecodeError, UnicodeError, TypeError, KeyError) as error:
         raise ValueError(f"{folder / SWEEP} is damaged: {error}") from None
-
-
-def _detail(theirs: Any, ours: Any) -> str:
-    if not isinstance(ours, dict):
-        return ""
-    name = next(name for name in ours if ours[name] != theirs[name])
-    return f": {name} is {theirs[name]!r} there, and {ours[name]!r} here"

@@ -1,6 +1,7 @@
 """`sweep`: from settings and seeds to finished runs."""
 
 import contextlib
+import os
 import shutil
 import tempfile
 import weakref
@@ -11,82 +12,99 @@ from typing import Any, Unpack
 import jax
 
 from purejaxppo.config.config import Config
-from purejaxppo.config.mappings import as_config
-from purejaxppo.config.validators import COUNT, FLAG, POSITIVE, optional, seed_range
+from purejaxppo.config.validators import COUNT, FLAG, POSITIVE, optional
 from purejaxppo.experiments.cache import compilation_cache_on
 from purejaxppo.experiments.progress import Progress, count_of
-from purejaxppo.experiments.saving.folder import as_folder, locked
+from purejaxppo.experiments.saving.folder import SWEEP, as_folder, locked
 from purejaxppo.experiments.sweeps.batches import check_one_fits, fitted_runs, train_batch, warm_up
-from purejaxppo.experiments.sweeps.groups import Group, environments, make_groups
-from purejaxppo.experiments.sweeps.plan import Plan, make_cells, make_settings, with_points
+from purejaxppo.experiments.sweeps.groups import Group, make_groups
+from purejaxppo.experiments.sweeps.growth import check_comparable, grown, respelled
+from purejaxppo.experiments.sweeps.plan import Plan
 from purejaxppo.experiments.sweeps.report import write_report
+from purejaxppo.experiments.sweeps.request import Request, check_parts, plain_fields
 from purejaxppo.experiments.sweeps.result import Sweep
-from purejaxppo.experiments.sweeps.store import Store
+from purejaxppo.experiments.sweeps.store import Described, Store, read_described
 from purejaxppo.files import PathLike
 from purejaxppo.train.build import Parts, given_parts
 
 
 def sweep(
-    cfg: Config | Mapping[str, Any],
+    cfg: Config | Mapping[str, Any] | Sequence[Config] | PathLike,
     *,
-    seeds: int = 1,
+    seeds: int | None = None,
     grid: Mapping[str, Any] | None = None,
     random: Mapping[str, Any] | None = None,
     samples: int | None = None,
     points: Sequence[Mapping[str, Any]] | None = None,
     envs: Sequence[Any] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     out: PathLike | None = None,
     max_batch: int | None = None,
     memory_gib: float | None = None,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
+    trust: bool = False,
     progress: bool = True,
     **parts: Unpack[Parts],
 ) -> Sweep:
     """Train and score each setting on each seed, in each environment.
 
     Args:
-        seeds, seed: run i of a setting trains from `jax.random.key(seed + i)`.
+        cfg: what the settings change. A list has a config for each environment. The folder of a
+            sweep stands for that sweep, to which the other arguments add.
+        seeds, seed: run i of a setting trains from `jax.random.key(seed + i)`. They are 1 and 0.
         grid: a list of values for some settings. An environment parameter is `env_params.NAME`.
         random, samples: so many points, each with every point of the grid. A setting takes
             `(low, high)`, `(low, high, "log")`, a list to choose from, or a SciPy distribution.
         points: chosen settings, each a dict of changes to `cfg`, with every point of the above.
         envs: names or objects, in place of `cfg.env`.
-        out: a folder for the results. The same call again goes on where a killed one stopped.
+        out: a folder for the results. If it holds a sweep, only the missing runs are trained.
         max_batch: runs at a time. By default, what fits in memory and keeps the devices busy.
         memory_gib: what the runs may use of a device's memory. By default, all that is free.
-        deterministic: whether evaluation takes the policy's mode, or samples.
+        deterministic: whether evaluation takes the policy's mode, as by default, or samples.
+        trust: lets the folder give its environments any text, as for `load_policy`.
         parts: users' own parts, as for `make_learner`.
     """
     if jax.process_count() > 1:
         raise ValueError("A sweep runs in one process: give each host its own seeds and folder.")
-    cfg, numbers, own_parts = as_config(cfg), seed_range(seed, seeds), given_parts(parts)
+    own_parts, trust = given_parts(parts), FLAG.apply("trust", trust)
     max_batch = optional(COUNT).apply("max_batch", max_batch)
     gib = optional(POSITIVE).apply("memory_gib", memory_gib)
     budget = None if gib is None else int(gib * 2**30)
-    objects = environments(cfg, envs, parts.get("env"))
-    runs_each = len(numbers) * len(objects)
-    settings = make_settings(grid, random, samples, numbers.start, runs_each)
-    settings = with_points(cfg, points, settings, runs_each)
-    cells = make_cells(cfg, objects, settings)
-    plan = Plan(cfg, settings, cells, numbers, FLAG.apply("deterministic", deterministic))
-    unnamed = [name for name, own in objects.items() if own is not None]
+    request = Request(seeds, seed, grid, random, samples, points, envs, deterministic)
+    if isinstance(cfg, str | os.PathLike):
+        if out is not None and as_folder(out).resolve() != as_folder(cfg).resolve():
+            raise ValueError(f"The sweep in {cfg} grows in place, and not into {out}.")
+        out, (plan, objects) = cfg, request.added_to(as_folder(cfg), parts, trust)
+    else:
+        plan, objects = request.from_configs(cfg, parts.get("env"))
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(compilation_cache_on())
         # Policies go to disk in any case, so that memory does not grow with the runs.
-        folder = Path(tempfile.mkdtemp(prefix="purejaxppo-")) if out is None else as_folder(out)
+        scratch = Path(tempfile.mkdtemp(prefix="purejaxppo-")) if out is None else None
+        folder = scratch / "sweep" if scratch else as_folder(out or "")
         stack.enter_context(locked(folder))
-        store = Store(folder, plan, own_parts, unnamed, kept=out is not None)
-        if out is None:
-            weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
+        saved = (folder / SWEEP).exists()
+        described = read_described(folder, trust) if saved else Described([], own_parts, {})
+        numbers = plain_fields(objects, parts, plan.names)
+        if saved:
+            plan = respelled(plan, described.plans[-1])
+            check_parts(folder, described, own_parts, numbers)
+            check_comparable(folder, described.plans[-1], plan, not isinstance(cfg, list | tuple))
+        store = Store(folder, described, mending=True)
+        if scratch:
+            weakref.finalize(store, shutil.rmtree, scratch, ignore_errors=True)
+        plan = grown(whole, plan) if (whole := store.last_whole()) else plan
+        objects = {env: objects.get(env) for env in plan.bases}
 
         groups = make_groups(plan, objects, parts)
         for group in groups:  # every mistake shows before the first compilation
             check_one_fits(group, budget)
+        store.grow_to(plan, numbers, kept=out is not None)
         _train(plan, groups, store, Progress(progress), max_batch, budget)
         result = Sweep(plan, lambda: groups, store)
         if out is not None:
+            store.write_plan()
             first_is_own = ["env"] * (next(iter(objects.values())) is not None)
             write_report(folder, result, sorted({*own_parts, *first_is_own}), bool(plan.names))
         return result
@@ -123,5 +141,5 @@ def _train(
             for first in range(0, len(todo), parallel.size):
                 batch = todo[first : first + parallel.size]
                 with parallel:
-                    store.add(batch, train_batch(plan, group, parallel, batch, report))
+                    store.add(batch, *train_batch(plan, group, parallel, batch, report))
                 report(0)

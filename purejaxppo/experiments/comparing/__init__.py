@@ -1,0 +1,1 @@
+"""Runs and sweeps side by side: what `plot` draws and `table` prints."""

@@ -1,0 +1,87 @@
+"""From folders and results to series."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from purejaxppo.config.validators import unknown_name
+from purejaxppo.experiments.comparing.series import Curve, Series
+from purejaxppo.experiments.logs.thinning import Thinned
+from purejaxppo.experiments.saving.arrays import read_archive
+from purejaxppo.experiments.saving.folder import (
+    METRICS,
+    POLICY,
+    SWEEP,
+    as_folder,
+    is_only_a_policy,
+    read_run,
+)
+from purejaxppo.experiments.sweeps.growth import bare_name
+from purejaxppo.experiments.sweeps.loading import load_sweep
+from purejaxppo.experiments.sweeps.plan import flat_settings
+from purejaxppo.experiments.sweeps.result import Sweep
+
+
+def series_of(sources: Sequence[Any]) -> list[Series]:
+    """Each source is the folder of a run or a sweep, or what `sweep` returned."""
+    if not sources:
+        raise ValueError("Give the folder of at least one run or sweep.")
+    found = []
+    for source in sources:
+        if not isinstance(source, Sweep) and ((source := as_folder(source)) / SWEEP).is_file():
+            source = load_sweep(source)
+        found += source.series() if isinstance(source, Sweep) else [_of_run(source)]
+    return found
+
+
+def _of_run(folder: Path) -> Series:
+    cfg, manifest = read_run(folder)
+    if is_only_a_policy(folder):
+        raise ValueError(f"{folder} is a sweep's best policy: give the sweep, {folder.parent}.")
+    env = cfg.env
+    if "env" in manifest.own_parts and (folder / POLICY).exists():
+        env = read_archive(folder / POLICY, without=("",))[0]["origin"]["name"]
+    table = _table(folder / METRICS)
+
+    def read(metric: str) -> Curve:
+        names = list(dict.fromkeys([metric, "episode_count"]))
+        rows = table.dropna(subset=metric)
+        if rows.empty:
+            raise ValueError(
+                f"{folder / METRICS} has no value of {metric} yet: try another metric."
+            )
+        wide = rows.pivot_table(names, "seed", "step", "last", dropna=False)
+        thinned = Thinned(len(steps := wide[metric].columns.to_numpy()))
+        thinned.add(0, {metric: wide[metric].to_numpy(float)} | _counts(wide))
+        return Curve(steps[thinned.ends - 1], thinned.means()[metric])
+
+    return Series(
+        source=folder,
+        setting=object(),
+        env=bare_name(env or "your own environment"),
+        settings=flat_settings(cfg),
+        swept=(),
+        diverged=table.groupby("seed")["diverged"].max().to_numpy() > 0,
+        scores=None,
+        metrics=lambda: list(table.columns[2:]),
+        read=read,
+    )
+
+
+def _counts(wide: pd.DataFrame) -> dict[str, Any]:
+    return {"episode_count": wide["episode_count"].fillna(0).to_numpy(float)}
+
+
+def _table(path: Path) -> pd.DataFrame:
+    data = path.read_bytes().replace(b"\0", b"") if path.exists() else b""
+    data = data[: data.rfind(b"\n") + 1]  # the last row may be half written
+    if data.count(b"\n") < 2:
+        raise ValueError(f"{path} has no rows yet: wait for the run, or resume it.")
+    table = pd.read_csv(io.BytesIO(data))
+    for column in ("seed", "step", "episode_count", "diverged"):
+        if column not in table:
+            raise ValueError(f"{path}: {unknown_name('column', column, table.columns)}")
+    return table

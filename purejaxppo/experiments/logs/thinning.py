@@ -1,0 +1,36 @@
+"""Metrics as at most `POINTS` means, each over a stretch of updates."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from purejaxppo.viz import POINTS
+
+_PER_EPISODE = ("episode_return", "episode_length", "episode_info/")
+
+
+class Thinned:
+    """A figure for each episode is averaged over the episodes, and any other over the updates."""
+
+    def __init__(self, updates: int) -> None:
+        self._updates, self._points = updates, min(POINTS, updates)
+        self._sums: dict[str, np.ndarray] = {}  # of values and of weights, as [2, points, runs]
+        self.ends = -(-np.arange(1, self._points + 1) * updates // self._points)  # in updates
+
+    def add(self, done: int, columns: Mapping[str, np.ndarray]) -> None:
+        """The updates that follow `done` others, as [runs, updates]. NaN stands for no value."""
+        runs, count = columns["episode_count"].shape
+        points = np.arange(done, done + count) * self._points // self._updates
+        for name, values in columns.items():
+            known = np.isfinite(values)
+            weights = known * (columns["episode_count"] if name.startswith(_PER_EPISODE) else 1)
+            sums = self._sums.setdefault(name, np.zeros((2, self._points, runs)))
+            np.add.at(sums[0], points, (np.where(known, values, 0.0) * weights).T)
+            np.add.at(sums[1], points, weights.T)
+
+    def means(self) -> dict[str, np.ndarray]:
+        """Each [runs, points], and NaN where a stretch has no value."""
+        return {
+            name: (total / np.where(weight, weight, np.nan)).T.astype(np.float32)
+            for name, (total, weight) in self._sums.items()
+        }
