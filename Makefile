@@ -8,7 +8,9 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 # Most tests only wait for the compiler, so they do without its optimiser.
 HASTY = XLA_FLAGS="$$($(BIN)/python -m tests.hasty)"
 CPP := $(wildcard purejaxppo/kernels/cpp/*)
-ALONE := kernels learning phases tricks growth start runs sweeps loading population extensions
+# Or each command that a test starts would compile JAX's Python source again.
+unexport PYTHONDONTWRITEBYTECODE
+ALONE := kernels learning phases tricks growth start runs sweeps loading games attention population extensions
 
 .PHONY: demo test test-full test-newest test-long lint bench bench-parity bench-gymnasium bench-gpu bench-h100 results $(ALONE:%=bench-%)
 

@@ -29,6 +29,8 @@ class TimeStep(struct.PyTreeNode):
         truncated: a limit cut it short, and what follows still has value.
         action_mask: which actions are legal after this observation.
         active: which agents act on this observation.
+        player: in a game of turns, who moves next. `obs` and `action_mask` are then that player's,
+            and `reward` has an entry for each of the environment's `num_players`.
         ending: how the episode ended, as a key of `env.exploration_priors`, or 0.
         info: scalars for the metrics and for extensions.
     """
@@ -40,6 +42,7 @@ class TimeStep(struct.PyTreeNode):
     truncated: Any = False
     action_mask: Any = None
     active: Any = None
+    player: Any = None
     ending: Any = 0
     info: dict[str, Any] = struct.field(default_factory=dict)
 
@@ -207,7 +210,7 @@ class Evaluation(struct.PyTreeNode):
     """What `evaluate` returns, with an entry for each episode.
 
     Attributes:
-        returns: the raw return, as a mean over the agents.
+        returns: the raw return, as a mean over the agents, or against an opponent the policy's own.
         lengths: the environment's steps.
         cut: whether it was stopped by `max_steps`, or is broken.
         broken: whether the simulator failed. The return is then the lowest of all the episodes.

@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 
 from purejaxppo.devices import own_key
 from purejaxppo.speed.shuffle import permutations
@@ -16,11 +17,15 @@ class Minibatches:
 
     count: int
     sequences: bool
+    together: int = 1  # so many neighbouring rows stay so, as agents with their own parameters must
 
     def orders(self, key: Array, epochs: int, batch: Batch) -> Array:
         """Indices [epochs, count, size]. Every epoch holds each sample once, in a fresh order."""
         total = batch.mask.shape[1] if self.sequences else batch.mask.size
-        return permutations(own_key(key), epochs, total).reshape(epochs, self.count, -1)
+        order = permutations(own_key(key), epochs, total // self.together)
+        if self.together > 1:
+            order = order[..., None] * self.together + jnp.arange(self.together)
+        return order.reshape(epochs, self.count, -1)
 
     def __call__(self, key: Array, batch: Batch) -> Batch:
         """One epoch's minibatches, stacked along a first axis to scan over."""

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purejaxppo.envs.actions import Actions, DiscreteActions
+from purejaxppo.envs.actions import Actions, BoxActions, DiscreteActions, MixedActions
 from purejaxppo.maths.distributions import Beta, Distribution, Gaussian
 from purejaxppo.trees import take
 from purejaxppo.types import Array
@@ -32,6 +32,8 @@ class Priors:
     def __init__(self, priors: Mapping[int, Any], actions: Actions) -> None:
         if not all(isinstance(label, int | np.integer) and label > 0 for label in priors):
             raise ValueError(f"exploration_priors needs labels from 1 up, not {list(priors)}.")
+        if isinstance(actions, MixedActions):
+            raise ValueError("explore_coef has no priors for a Dict or a Tuple of actions.")
         self.labels = np.array(list(priors), np.int32)
         with jax.ensure_compile_time_eval():
             rows = [_row(f"exploration_priors[{k}]", v, actions) for k, v in priors.items()]
@@ -45,7 +47,9 @@ class Priors:
         return jnp.where(counts, dist.kl_by_dimension(prior), 0.0).sum(-1)
 
 
-def _row(name: str, prior: Any, actions: Actions) -> tuple[Distribution, np.ndarray]:
+def _row(
+    name: str, prior: Any, actions: BoxActions | DiscreteActions
+) -> tuple[Distribution, np.ndarray]:
     size = math.prod(actions.shape)
     named = dict(prior) if isinstance(prior, Mapping) else dict.fromkeys(range(size), prior)
     if not set(named) <= set(range(size)):

@@ -136,6 +136,8 @@ def _resume(parser: _Parser) -> None:
 def _eval(parser: _Parser) -> None:
     _playing(parser)
     _number(parser, "--episodes", "How many to play. Default: the run's eval_episodes.")
+    text = "Another run's folder, or random. Default: what the run's own evaluation plays."
+    parser.add_argument("--opponent", metavar="DIR", help=text)
     parser.add_argument("--json", action="store_true", help="Print the figures as JSON.")
 
 
@@ -175,6 +177,7 @@ def _render(parser: _Parser) -> None:
 
 def _export(parser: _Parser) -> None:
     _policy(parser)
+    _number(parser, "--agent", "Whose policy to take, if each has its own.")
     text = "ONNX if it ends in .onnx, else serialised StableHLO."
     parser.add_argument("--out", metavar="FILE", required=True, help=text)
 

@@ -29,7 +29,13 @@ def evaluate(args: argparse.Namespace) -> None:
 
     with compilation_cache_on():
         key = jax.random.key(SEED.apply("episode_seed", args.episode_seed))
-        result = purejaxppo.evaluate(policy, env, key, num_episodes=count, **playing)
+        opponent = args.opponent or cfg.eval_opponent
+        if opponent is None and policy.origin.in_turns:
+            opponent = "random"
+        elif opponent not in (None, "random"):
+            opponent = purejaxppo.load_policy(opponent, best=args.best)
+        playing |= {"num_episodes": count, "opponent": opponent}
+        result = purejaxppo.evaluate(policy, env, key, **playing)
     result = jax.device_get(result)
     returns, lengths, cut = result.returns, result.lengths, result.cut
     info = {name: float(sums.mean()) for name, sums in result.info.items()}
@@ -43,6 +49,7 @@ def evaluate(args: argparse.Namespace) -> None:
         "cut": int(cut.sum()),
         "broken": int(result.broken.sum()),
         "info": info,
+        "agent_returns": result.agent_returns.mean(0).tolist(),
         "deterministic": not args.sample,
     }
     text = (
@@ -53,6 +60,11 @@ def evaluate(args: argparse.Namespace) -> None:
     if result.broken.any():
         text += " The simulator failed in {broken:,}, which count as the lowest return."
     lines = [text.format(**figures), *(f"{name}: {x:,.5g} an episode" for name, x in info.items())]
+    if opponent is not None:
+        shares = [float((x > 0).mean()) for x in (returns, returns == 0, -returns)]
+        figures |= dict(zip(("won", "drawn", "lost"), shares, strict=True))
+        outcome = "returns above 0: {:.1%}, of 0: {:.1%}, below 0: {:.1%}".format(*shares)
+        lines.insert(1, f"Against {args.opponent or opponent}, from every seat, {outcome}.")
     print(json.dumps(figures) if args.json else "\n".join(lines))
 
 
@@ -91,6 +103,10 @@ def export(args: argparse.Namespace) -> None:
     """Write a policy that runs without this package."""
     read_run(as_folder(args.folder))  # before JAX takes its seconds to load
     policy = purejaxppo.load_policy(args.folder, seed=args.seed, best=args.best)
+    if args.agent is not None:
+        policy = policy.agent(args.agent)
+    elif policy.model.agents > 1:
+        raise ValueError("Each agent has parameters of its own: choose one with --agent.")
     print(f"Wrote {purejaxppo.export(policy, args.out)}.")
 
 

@@ -95,6 +95,16 @@ class Config:
         None, optional(NAME), "A name in `info`, whose sum over an episode ranks policies."
     )
 
+    eval_opponent: str | None = _fixed(
+        None, one_of(None, "random"), "Whom evaluation plays. In a game of turns, always random."
+    )
+
+    # Self-play
+    opponent_pool: int | None = _fixed(
+        None, optional(DEPTH), "Half the instances play one of so many earlier snapshots."
+    )
+    opponent_every: int = _fixed(10, COUNT, "Updates between those snapshots.")
+
     # Objective
     algorithm: str = _fixed("ppo", one_of("ppo", "trpo"), "The update rule.")
     extensions: Sequence[Mapping] = _fixed((), EXTENSIONS, "Built-in extensions that add to it.")
@@ -166,9 +176,14 @@ class Config:
     activation: str = _fixed("tanh", one_of(*ACTIVATIONS), "The torso's activation.")
     layer_norm: bool = _fixed(False, FLAG, "Layer normalisation before each activation.")
     share_torso: bool = _fixed(False, FLAG, "One torso and memory under both heads.")
-    rnn: str | None = _fixed(None, one_of(None, "gru", "lstm"), "A memory after the torso.")
+    rnn: str | None = _fixed(
+        None, one_of(None, "gru", "lstm", "transformer"), "A memory after the torso."
+    )
     rnn_size: int = _fixed(64, WIDTH, "The memory's width.")
     rnn_layers: int = _fixed(1, DEPTH, "The memory's depth.")
+    attention_window: int = _fixed(64, WIDTH, "How many earlier steps a transformer sees.")
+    attention_heads: int = _fixed(4, DEPTH, "Its heads, which must divide `rnn_size`.")
+    share_agents: bool = _fixed(True, FLAG, "One actor and critic for all agents, or each its own.")
     action_dist: str = _fixed(
         "gaussian", one_of("gaussian", "tanh", "beta"), "The distribution of Box actions."
     )

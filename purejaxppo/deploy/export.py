@@ -6,7 +6,6 @@ import jax
 
 from purejaxppo.config.extras import require
 from purejaxppo.deploy.program import Program
-from purejaxppo.envs.actions import DiscreteActions
 from purejaxppo.files import PathLike, replacing
 from purejaxppo.networks.policy import Policy, check_single
 
@@ -24,7 +23,7 @@ def export(policy: Policy, out: PathLike, *, action_mask: bool | None = None) ->
             "exported policy takes masks as an input."
         )
     masked = policy.origin.masked if action_mask is None else action_mask
-    if masked and not isinstance(policy.model.actions, DiscreteActions):
+    if masked and not policy.model.actions.discrete:
         raise ValueError("action_mask has no meaning for a Box of actions.")
     path = Path(out).expanduser()
     if path.is_dir():

@@ -32,7 +32,7 @@ class Program(NamedTuple):
                 "that. Take the call out of the module."
             )
         obs = jax.tree.map(lambda x: rows(x.shape, x.dtype), jax.eval_shape(view.example))
-        masks = [rows((policy.model.actions.num_outputs,), jnp.bool_)] if masked else []
+        masks = [rows((policy.model.actions.num_choices,), jnp.bool_)] if masked else []
         # As leaves, since a reader could not rebuild a user's own class of carry.
         memory, structure = jax.tree.flatten(jax.eval_shape(policy.initial_carry)["actor"])
 
@@ -44,10 +44,15 @@ class Program(NamedTuple):
 
         # The prefix keeps a key such as "action_mask" apart from the other names.
         obs_names = [f"obs_{name}" for name in view.names] if view.is_dict else ["obs"]
+        paths = (path for path, _ in jax.tree.leaves_with_path(policy.model.actions.spec))
+        parts = ([jax.tree_util.keystr((key,), simple=True) for key in path] for path in paths)
+        action_names = ["_".join(["action", *keys]) for keys in parts]
+        if len({*action_names, "action_mask"}) <= len(action_names):
+            raise ValueError(f"The names {action_names} clash: rename a key of the action space.")
         state_names = [f"state_{i}" for i in range(len(memory))]
         return cls(
             act=jax.vmap(act),
             arguments=(obs, *masks, *(rows(x.shape, x.dtype) for x in memory)),
             input_names=[*obs_names, *["action_mask"] * masked, *state_names],
-            output_names=["action", *(f"next_{name}" for name in state_names)],
+            output_names=[*action_names, *(f"next_{name}" for name in state_names)],
         )

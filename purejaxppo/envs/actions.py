@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Mapping
+from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +14,12 @@ from purejaxppo.maths.distributions import (
     Beta,
     Categorical,
     Gaussian,
+    Mixed,
     MultiCategorical,
     SquashedGaussian,
 )
-from purejaxppo.types import Array
+from purejaxppo.speed.keys import derive
+from purejaxppo.types import Array, PyTree
 
 # Environments also write "no bound" as the largest float32.
 _UNBOUNDED = 1e30
@@ -30,11 +33,26 @@ class DiscreteActions:
     sizes: tuple[int, ...]
     starts: tuple[int, ...]
 
-    dtype: ClassVar[Any] = jnp.int32
+    box = None
 
     @property
-    def num_outputs(self) -> int:
+    def discrete(self) -> Self:
+        return self
+
+    @property
+    def spec(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self.shape, jnp.int32)
+
+    @property
+    def num_choices(self) -> int:
+        """The length of a mask."""
         return sum(self.sizes)
+
+    num_outputs = num_choices
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return (len(self.sizes),) if self.shape else ()
 
     def distribution(self, logits: Array, mask: Array | None = None) -> Categorical:
         """`logits` and `mask` hold the choices end to end."""
@@ -65,7 +83,15 @@ class BoxActions:
     family: str = "gaussian"
     state_dependent_std: bool = False
 
-    dtype: ClassVar[Any] = jnp.float32
+    discrete, num_choices = None, 0
+
+    @property
+    def box(self) -> Self:
+        return self
+
+    @property
+    def spec(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self.shape, jnp.float32)
 
     @property
     def size(self) -> int:
@@ -102,29 +128,138 @@ class BoxActions:
         return action.reshape(unit.shape[:-1] + self.shape)
 
 
-Actions: TypeAlias = DiscreteActions | BoxActions
+@dataclasses.dataclass(frozen=True)
+class MixedActions:
+    """A Dict or a Tuple. The policy sees all its Boxes as one, and all its choices as one."""
+
+    box: BoxActions | None
+    discrete: DiscreteActions | None
+    layout: tuple  # ("box" or "discrete", shape), ("tuple", layouts), or ("dict", layouts, keys)
+
+    @property
+    def num_choices(self) -> int:
+        return self.discrete.num_choices if self.discrete else 0
+
+    @property
+    def num_outputs(self) -> int:
+        return self.num_choices + (self.box.num_outputs if self.box else 0)
+
+    @property
+    def spec(self) -> PyTree:
+        flat = (
+            half and jnp.zeros(half.shape, half.spec.dtype) for half in (self.box, self.discrete)
+        )
+        return jax.eval_shape(self.structured, *flat)
+
+    def structured(self, box: Any, discrete: Any) -> PyTree:
+        """The action as it was declared, from its two flat halves [..., size]."""
+        halves, used = {"box": box, "discrete": discrete}, {"box": 0, "discrete": 0}
+
+        def built(layout: tuple) -> PyTree:
+            kind, inner, *keys = layout
+            if kind not in halves:
+                parts = tuple(map(built, inner))
+                return dict(zip(keys[0], parts, strict=True)) if keys else parts
+            first, used[kind] = used[kind], used[kind] + math.prod(inner)
+            return halves[kind][..., first : used[kind]].reshape(halves[kind].shape[:-1] + inner)
+
+        return built(self.layout)
+
+
+Actions: TypeAlias = DiscreteActions | BoxActions | MixedActions
+
+
+def distribution(actions: Actions, outputs: Array, mask: Any, log_std: Any, min_std: Any) -> Any:
+    """From an actor's outputs, which are those of the Box and then the logits."""
+    if not actions.discrete:
+        return actions.box and actions.box.distribution(outputs, log_std, min_std)
+    if not actions.box:
+        return actions.discrete.distribution(outputs, mask)
+    own, logits = jnp.split(outputs, [actions.box.num_outputs], axis=-1)
+    box = actions.box.distribution(own, log_std, min_std)
+    return Mixed(box, actions.discrete.distribution(logits, mask))
+
+
+def for_env(actions: Actions, dist: Any, sample: Array, bounds: Any) -> PyTree:
+    """A sample of `dist` as the environment takes it: shaped, shifted and within bounds."""
+    own, choices = (sample, sample) if not isinstance(dist, Mixed) else dist.apart(sample)
+    unit = actions.box and getattr(dist, "box", dist).unit(own)
+    return _joined(actions, unit, choices, bounds)
+
+
+def random_action(actions: Actions, key: Array, rows: int, mask: Any, bounds: Any) -> PyTree:
+    """[rows, ...], uniform over the legal choices, and over a Box's unit scale."""
+    box, discrete = actions.box, actions.discrete
+    unit = box and jax.random.uniform(derive(key, 0), (rows, box.size), minval=-1)
+    logits = jnp.zeros((rows, actions.num_choices))
+    choices = discrete and discrete.distribution(logits, mask).sample(derive(key, 1))
+    return _joined(actions, unit, choices, bounds)
+
+
+def idle_action(actions: Actions, rows: tuple[int, ...], bounds: Any) -> PyTree:
+    """The middle of a Box, and the first of each choice."""
+    box, discrete = actions.box, actions.discrete
+    choices = discrete and jnp.zeros(rows + discrete.sample_shape, jnp.int32)
+    return _joined(actions, box and jnp.zeros((*rows, box.size), jnp.float32), choices, bounds)
+
+
+def _joined(actions: Actions, unit: Any, choices: Any, bounds: Any) -> PyTree:
+    box = actions.box and actions.box.for_env(unit, *bounds)
+    discrete = actions.discrete and actions.discrete.for_env(choices)
+    if isinstance(actions, MixedActions):
+        return actions.structured(box, discrete)
+    return discrete if box is None else box
 
 
 def read_action_space(space: Any) -> Actions:
     """Reads gymnasium's spaces and gymnax's, which name their attributes alike."""
+    if _parts(space):
+        each = list(map(read_action_space, _leaves(space)))
+        boxes, choices = [x.box for x in each if x.box], [x.discrete for x in each if x.discrete]
+        box = BoxActions((sum(x.size for x in boxes),), all(x.bounded for x in boxes))
+        sizes, starts = (sum((getattr(x, k) for x in choices), ()) for k in ("sizes", "starts"))
+        discrete = DiscreteActions((len(sizes),), sizes, starts)
+        return MixedActions(box if boxes else None, discrete if choices else None, _layout(space))
     shape = getattr(space, "shape", None)
     if hasattr(space, "nvec") or (hasattr(space, "n") and shape == ()):
-        sizes = np.asarray(space.nvec if hasattr(space, "nvec") else space.n)
-        starts = np.broadcast_to(getattr(space, "start", 0), sizes.shape)
-        return DiscreteActions(
-            sizes.shape, tuple(sizes.ravel().tolist()), tuple(starts.ravel().tolist())
-        )
+        counts = np.asarray(space.nvec if hasattr(space, "nvec") else space.n)
+        firsts = np.broadcast_to(getattr(space, "start", 0), counts.shape)
+        return DiscreteActions(counts.shape, *(tuple(x.ravel().tolist()) for x in (counts, firsts)))
     if hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating):
         bounded = all((np.abs(bound) < _UNBOUNDED).all() for bound in (space.low, space.high))
         return BoxActions(tuple(space.shape), bounded)
     raise ValueError(
-        f"action_space must be a Discrete, a MultiDiscrete or a Box of floats, not {space!r}."
+        f"action_space must be a Discrete, a MultiDiscrete, a Box of floats, or a Dict or Tuple of "
+        f"those, not {space!r}."
     )
 
 
 def bounds_of(space: Any) -> tuple[Array, Array] | None:
-    """A Box's lower and upper bounds, flat."""
-    if not hasattr(space, "low"):
+    """The lower and upper bounds of its Boxes, flat."""
+    boxes = [part for part in _leaves(space) if hasattr(part, "low")]
+    if not boxes:
         return None
-    low, high = (jnp.full(space.shape, x, jnp.float32).ravel() for x in (space.low, space.high))
+    ends = [[jnp.full(x.shape, end, jnp.float32).ravel() for end in (x.low, x.high)] for x in boxes]
+    low, high = map(jnp.concatenate, zip(*ends, strict=True))
     return low, high
+
+
+def _parts(space: Any) -> list[Any]:
+    """Of a Dict or a Tuple, in its own order."""
+    inner = getattr(space, "spaces", ())
+    return list(inner.values() if isinstance(inner, Mapping) else inner)
+
+
+def _leaves(space: Any) -> list[Any]:
+    return [leaf for part in _parts(space) for leaf in _leaves(part)] or [space]
+
+
+def _layout(space: Any) -> tuple:
+    if not (inner := tuple(map(_layout, _parts(space)))):
+        part = read_action_space(space)
+        return "box" if part.box else "discrete", part.spec.shape
+    if not isinstance(space.spaces, Mapping):
+        return "tuple", inner
+    if not all(isinstance(key, str) for key in space.spaces):
+        raise ValueError(f"The keys of a Dict of actions must be text, not {list(space.spaces)}.")
+    return "dict", inner, tuple(space.spaces)

@@ -7,25 +7,27 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from purejaxppo.config.validators import unknown_name
+from purejaxppo.config.validators import INSTANCES, unknown_name
 from purejaxppo.types import Array, PyTree, TimeStep
 
 _NUMBERS = (jnp.floating, jnp.integer, jnp.bool_)
 
 
 def checked(
-    result: Any, method: str, num_agents: int | None, num_choices: int | None
+    result: Any, method: str, num_agents: int | None, num_choices: int | None, num_players: Any
 ) -> tuple[PyTree, TimeStep]:
     """The result of `reset` or `step` as arrays, with an axis of agents even for one agent."""
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], TimeStep)):
         found = [type(x).__name__ for x in result] if isinstance(result, tuple) else type(result)
         raise ValueError(f"The environment's {method} must return (state, TimeStep), not {found}.")
     state, given = result
-    if method == "reset":  # nothing has happened yet, so only these three have a meaning
-        reward = jnp.zeros((num_agents,) if num_agents else ())
-        given = TimeStep(
-            given.obs, reward=reward, action_mask=given.action_mask, active=given.active
-        )
+    players = None if given.player is None else INSTANCES.apply("num_players", num_players)
+    if players and num_agents:
+        raise ValueError("Players take turns and agents act at once: give num_agents or player.")
+    if method == "reset":  # nothing has happened yet, so only these have a meaning
+        seen = {name: getattr(given, name) for name in ("action_mask", "active", "player")}
+        seats = players or num_agents
+        given = TimeStep(given.obs, reward=jnp.zeros((seats,) if seats else ()), **seen)
 
     def array(field: str, value: Any, shape: tuple | None, kinds: tuple = _NUMBERS) -> Array:
         name = f"TimeStep.{field} from {method}"
@@ -54,9 +56,14 @@ def checked(
         raise ValueError(f"TimeStep.info from {method} must be a dict of scalars.")
 
     flag = (jnp.bool_, jnp.integer)
+    if players:
+        reward = array("reward", given.reward, (players,))
+    else:
+        reward = per_agent("reward", given.reward, ())
     step = TimeStep(
         obs,
-        reward=per_agent("reward", given.reward, ()).astype(jnp.float32),
+        reward=reward.astype(jnp.float32),
+        player=array("player", given.player, (), flag).astype(jnp.int32) if players else None,
         terminated=array("terminated", given.terminated, (), flag).astype(bool),
         truncated=array("truncated", given.truncated, (), flag).astype(bool),
         action_mask=None if mask is None else per_agent("action_mask", mask, (num_choices,)) > 0,

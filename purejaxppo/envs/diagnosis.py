@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from purejaxppo.config.validators import PARAMS, count_up_to
-from purejaxppo.envs.actions import DiscreteActions
+from purejaxppo.envs import actions
 from purejaxppo.envs.registry import as_env
 from purejaxppo.envs.task import Instance, Task
 from purejaxppo.speed.keys import split, streams
@@ -93,12 +93,8 @@ def _small_parts(states: PyTree) -> list[Array]:
 
 
 def random_action(task: Task, key: Array, instance: Instance, params: Scalars) -> Array:
-    actions, agents = task.actions, task.num_agents
-    if isinstance(actions, DiscreteActions):
-        logits = jnp.zeros((agents, actions.num_outputs))
-        return actions.for_env(actions.distribution(logits, instance.action_mask).sample(key))
-    unit = jax.random.uniform(key, (agents, actions.size), minval=-1)
-    return actions.for_env(unit, *task.bounds(params) or ())
+    rows, bounds = task.num_agents, task.bounds(params)
+    return actions.random_action(task.actions, key, rows, instance.action_mask, bounds)
 
 
 def _faults(task: Task, played: Played, again: Played) -> Iterator[str]:
@@ -111,9 +107,10 @@ def _faults(task: Task, played: Played, again: Played) -> Iterator[str]:
     if (broken := instances.broken[:, 1:] & running).any():
         first = 0 if instances.broken[:, 0].any() else broken.any(0).argmax() + 1
         yield f"obs or reward is NaN or infinite, first after {first} steps."
-    if isinstance(task.actions, DiscreteActions) and instances.action_mask is not None:
+    if task.actions.discrete and instances.action_mask is not None:
         acts = instances.active[:, :-1] & running[..., None]
-        choices = np.split(instances.action_mask[:, :-1], np.cumsum(task.actions.sizes)[:-1], -1)
+        ends_of = np.cumsum(task.actions.discrete.sizes)[:-1]
+        choices = np.split(instances.action_mask[:, :-1], ends_of, -1)
         if any((acts & ~mask.any(-1)).any() for mask in choices):
             yield (
                 "action_mask leaves no legal action before the episode is over. It must be 1 or "
@@ -152,7 +149,7 @@ def _doubts(task: Task, played: Played, other_actions: Played) -> Iterator[str]:
             "the agent cannot see, set `truncated` instead, so that what follows keeps its value."
         )
     keys = list(steps.obs) if isinstance(steps.obs, Mapping) else []
-    if "action_mask" in keys and not task.masked and isinstance(task.actions, DiscreteActions):
+    if "action_mask" in keys and not task.masked and task.actions.discrete:
         yield "obs['action_mask'] masks nothing: give it as TimeStep.action_mask too."
     if not steps.reward[running].any():
         yield "Every reward was 0. A policy starts at random too, and will have nothing to learn."

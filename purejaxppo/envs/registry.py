@@ -26,6 +26,7 @@ _EXTRAS = {
     "jaxmarl": "jaxmarl",
     "craftax": "craftax",
     "navix": "navix",
+    "pgx": "pgx",
 }
 # Parameters whose text only picks one of the suite's own choices, and so may come from a folder.
 _SAFE_TEXT = {

@@ -14,7 +14,7 @@ from flax import struct
 
 from purejaxppo.config.validators import INSTANCES
 from purejaxppo.envs import parameters
-from purejaxppo.envs.actions import DiscreteActions, bounds_of, read_action_space
+from purejaxppo.envs.actions import bounds_of, read_action_space
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.checks import (
     as_state,
@@ -48,6 +48,7 @@ class Instance(struct.PyTreeNode):
     active: Array  # [A]
     time: Array  # environment steps so far
     broken: Array  # the environment gave something not finite; `obs` is zeros in its place
+    player: Array | None = None  # whose turn it is, in a game of turns
 
 
 class Task:
@@ -61,8 +62,13 @@ class Task:
         action_repeat: int = 1,
         randomize: Randomize | None = None,
         keep: Collection[str] = (),
+        apart: bool = False,
     ) -> None:
-        """`keep` names parameters that were given last, so `max_episode_steps` leaves them be."""
+        """`keep` names parameters that were given last, so `max_episode_steps` leaves them be.
+
+        With `apart`, and in a game of turns, `info` also has each seat's reward.
+        """
+        self._apart = apart
         self.is_suite = isinstance(layers(env)[-1], Adapter)
         self._limit_name = env.limit_parameter if self.is_suite else "max_episode_steps"
         if max_episode_steps and self._limit_name in set(parameters.parameters(env)) - set(keep):
@@ -81,7 +87,9 @@ class Task:
         # Jitted so that each is traced once, however often the loop calls it.
         self._reset, self._step = jax.jit(self._checked_reset), jax.jit(self._checked_step)
         self.params = self._traceable_parameters()
-        self._state_spec, obs_spec, self.masked, self.info_names = self._specs(self.params)
+        self._state_spec, obs_spec, self.masked, later = self._specs(self.params)
+        self.info_names, self.in_turns = sorted(later.info), later.player is not None
+        self.num_seats = len(later.reward)  # the players, or else the agents
         binary = self.is_suite and env.binary_obs
         # One agent's.
         self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
@@ -187,7 +195,7 @@ class Task:
         broken |= ~all_finite((obs, seen.reward))
         obs = select(broken, zeros_like(obs), obs)
         state = cast(state, self._state_spec)
-        return Instance(state, drawn, obs, seen.action_mask, seen.active, time, broken)
+        return Instance(state, drawn, obs, seen.action_mask, seen.active, time, broken, seen.player)
 
     def _checked_reset(self, key: Array, params: Scalars) -> tuple[PyTree, TimeStep]:
         with jax.default_matmul_precision(_PRECISION):
@@ -198,8 +206,11 @@ class Task:
     ) -> tuple[PyTree, TimeStep]:
         env = parameters.replace(self.env, params)
         with jax.default_matmul_precision(_PRECISION):
-            result = env.step(key, state, action if self._agents else action[0])
-        return self._checked(result, "step")
+            result = env.step(key, state, action if self._agents else jax.tree.map(_first, action))
+        state, now = self._checked(result, "step")
+        if self._apart or now.player is not None:
+            now = now.replace(info=now.info | {f"return_{i}": x for i, x in enumerate(now.reward)})
+        return state, now
 
     def _carried(self, last: PyTree, fresh: PyTree, params: Scalars) -> PyTree:
         state = as_state(parameters.replace(self.env, params).carry_over(last, fresh), "carry_over")
@@ -207,15 +218,15 @@ class Task:
         return state
 
     def _checked(self, result: Any, method: str) -> tuple[PyTree, TimeStep]:
-        num_choices = (
-            self.actions.num_outputs if isinstance(self.actions, DiscreteActions) else None
-        )
-        return checked(result, method, self._agents, num_choices)
+        players = getattr(self.env, "num_players", None)
+        return checked(result, method, self._agents, self.actions.num_choices or None, players)
 
-    def _specs(self, params: Scalars) -> tuple[PyTree, PyTree, bool, list[str]]:
-        """The shapes of state and observation, whether there is a mask, and the names in `info`."""
+    def _specs(self, params: Scalars) -> tuple[PyTree, PyTree, bool, TimeStep]:
+        """The shapes of state and observation, whether there is a mask, and those of a step."""
         key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
-        action = jax.ShapeDtypeStruct((self.num_agents, *self.actions.shape), self.actions.dtype)
+        action = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((self.num_agents, *x.shape), x.dtype), self.actions.spec
+        )
         jax.eval_shape(self.bounds, params)
         first_state, first = self._reset.eval_shape(key, params)
         strict = not self.is_suite
@@ -229,11 +240,11 @@ class Task:
             spec = common_spec("state", settled, spec, "step", strict=False)
         if hasattr(self.env, "carry_over"):
             jax.eval_shape(self._carried, spec, spec, params)
-        names = sorted(later.info)
-        first, later = (one_agent((now.obs, now.action_mask)) for now in (first, later))
-        common_spec("TimeStep.action_mask", first[1], later[1], "step", strict)
-        obs_spec = common_spec("TimeStep.obs", first[0], later[0], "step", strict)
-        return spec, obs_spec, first[1] is not None, names
+        common_spec("TimeStep.player", first.player, later.player, "step", strict)
+        before, after = (one_agent((now.obs, now.action_mask)) for now in (first, later))
+        common_spec("TimeStep.action_mask", before[1], after[1], "step", strict)
+        obs_spec = common_spec("TimeStep.obs", before[0], after[0], "step", strict)
+        return spec, obs_spec, first.action_mask is not None, later
 
     def _raise_own_error(self) -> None:
         """One that comes with no parameter traced. It names the innermost wrapper at fault."""
@@ -262,3 +273,7 @@ class Task:
             return candidates
         self._raise_own_error()
         return {name: value for name, value in candidates.items() if traces({name: value})}
+
+
+def _first(x: Array) -> Array:
+    return x[0]

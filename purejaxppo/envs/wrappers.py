@@ -18,7 +18,7 @@ from purejaxppo.config.validators import (
     optional,
     unknown_name,
 )
-from purejaxppo.envs.actions import BoxActions, bounds_of, read_action_space
+from purejaxppo.envs.actions import bounds_of, idle_action, read_action_space
 from purejaxppo.envs.parameters import with_parameters
 from purejaxppo.envs.wrapper import Wrapper
 from purejaxppo.speed.keys import derive, draw
@@ -131,8 +131,8 @@ class Delay(Wrapper):
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         inner, queue = state
         if self.of == "action":
-            queue = _pushed(queue, action)
-            inner, now = self.env.step(key, inner, queue[0])
+            queue = jax.tree.map(_pushed, queue, action)
+            inner, now = self.env.step(key, inner, jax.tree.map(lambda x: x[0], queue))
             return (inner, queue), now
         inner, now = self.env.step(key, inner, action)
         queue = jax.tree.map(_pushed, queue, now.obs)
@@ -142,13 +142,7 @@ class Delay(Wrapper):
     def _idle(self) -> Array:
         space: Any = getattr(self, "traced_action_space", None) or self.action_space
         agents = (self.num_agents,) if _time_axis(self) else ()
-        if (bounds := bounds_of(space)) is not None:
-            box = BoxActions(tuple(space.shape), bounded=False)
-            return box.for_env(jnp.zeros((*agents, box.size), jnp.float32), *bounds)
-        choices: Any = read_action_space(self.action_space)
-        return choices.for_env(
-            jnp.zeros(agents + (len(choices.sizes),) * bool(choices.shape), jnp.int32)
-        )
+        return idle_action(read_action_space(self.action_space), agents, bounds_of(space))
 
 
 _KINDS = {kind.__name__: kind for kind in (History, Noise, Delay)}

@@ -34,11 +34,11 @@ class Distill:
 
     def on_batch(self, params: None, memory: Any, batch: Batch) -> tuple:
         obs = _as_seen(self.teacher.example_obs(), batch.obs)
-        dist, memories = self.teacher.dists(obs, memory, batch.start, batch.action_mask)
+        dist, memory = self.teacher.dists(obs, memory, batch.start, batch.action_mask)
         theirs, ours = (jax.tree.map(jnp.shape, x) for x in (dist, batch.dist))
         if theirs != ours:
             raise ValueError(f"Distill's teacher acts by {theirs}, but the student by {ours}.")
-        return jax.tree.map(lambda x: x[-1], memories), batch.replace(extras={"teacher": dist}), {}
+        return memory, batch.replace(extras={"teacher": dist}), {}
 
     def loss(
         self, params: None, memory: Any, batch: Batch, outputs: Outputs, key: jax.Array

@@ -40,6 +40,8 @@ class Mirror:
         settings: dict,
     ) -> tuple[jax.Array, dict]:
         dist, flip = outputs.dist, jax.vmap(jax.vmap(self.action))
+        if hasattr(dist, "discrete"):
+            raise ValueError("Mirror cannot mirror an action that mixes a Box with choices.")
         obs = jax.vmap(jax.vmap(self.obs))(batch.obs)
         mirrored = outputs.on(obs, action_mask=self._mask(batch))
         if hasattr(dist, "unit"):  # a Box. Only a Beta's samples are not centred on 0

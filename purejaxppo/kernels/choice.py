@@ -27,6 +27,7 @@ _ONLY = {
     "rnn": None,
     "layer_norm": False,
     "share_torso": False,
+    "share_agents": True,
     "action_dist": "gaussian",
     "dtype": "float32",
 }

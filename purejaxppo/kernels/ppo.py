@@ -135,7 +135,7 @@ class NativePPO(PPO):
             attributes |= {"num_stds": 0, "choices": sizes, "masked": len(legal)}
         else:
             arrays += _settings(objective.settings, {"min_std": 0})
-            attributes["num_stds"] = actions.size
+            attributes["num_stds"] = batch.action.shape[-1]
         return arrays + (jax.tree.leaves(batch.dist) if self.watches_kl else []), attributes
 
     def _metrics(self, totals: Array) -> Scalars:

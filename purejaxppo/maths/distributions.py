@@ -219,6 +219,50 @@ class Beta(Distribution):
         return _distrax().Independent(_distrax().Beta(self.alpha, self.beta), 1)
 
 
+class Mixed(Distribution):
+    """A Box and some choices, independent. A sample has the Box's numbers and then the choices."""
+
+    box: Gaussian | Beta
+    discrete: Categorical
+
+    def apart(self, action: Array) -> tuple[Array, Array]:
+        count = self.discrete.log_probs.shape[-2]
+        return action[..., :-count], action[..., -count:].astype(jnp.int32)
+
+    def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Any:
+        first, second = keys.streams(key, 2)
+        return self.box.noise(first, leading), self.discrete.noise(second, leading)
+
+    def draw(self, noise: Any) -> Array:
+        return _together(self.box.draw(noise[0]), self.discrete.draw(noise[1]))
+
+    def mode(self) -> Array:
+        return _together(self.box.mode(), self.discrete.mode())
+
+    def std(self) -> Array:
+        return self.box.std()
+
+    def log_prob(self, action: Array) -> Array:
+        own, choices = self.apart(action)
+        return self.box.log_prob(own) + self.discrete.log_prob(choices)
+
+    def entropy(self, key: Array | None = None) -> Array:
+        return self.box.entropy(key) + self.discrete.entropy()
+
+    def kl_by_dimension(self, other: Self) -> Array:
+        box: Any = self.box
+        return _together(
+            box.kl_by_dimension(other.box), self.discrete.kl_by_dimension(other.discrete)
+        )
+
+    def to_distrax(self) -> Any:
+        return _distrax().Joint((self.box.to_distrax(), self.discrete.to_distrax()))
+
+
+def _together(box: Array, discrete: Array) -> Array:
+    return jnp.concatenate([box, discrete.astype(box.dtype)], axis=-1)
+
+
 def _distrax() -> Any:
     import distrax  # it imports TensorFlow Probability, which takes over a second
 

@@ -12,12 +12,13 @@ import jax.numpy as jnp
 from flax import traverse_util
 
 from purejaxppo.config.config import Config
-from purejaxppo.envs.actions import Actions, BoxActions
+from purejaxppo.envs.actions import Actions, MixedActions
 from purejaxppo.maths.statistics import Moments
+from purejaxppo.networks.attention import Transformer
 from purejaxppo.networks.layers import Dense
 from purejaxppo.networks.network import Memory, Network, Torso
 from purejaxppo.networks.observations import View
-from purejaxppo.speed.keys import streams
+from purejaxppo.speed.keys import split, streams
 from purejaxppo.speed.orthogonal import orthogonal_matrices
 from purejaxppo.types import Array, PyTree, Scalars
 
@@ -72,11 +73,16 @@ class Model:
     shared: bool
 
     @classmethod
-    def build(cls, cfg: Config, agent: Agent, whole: View, actions: Actions) -> Self:
+    def build(
+        cls, cfg: Config, agent: Agent, whole: View, actions: Actions, num_agents: int = 1
+    ) -> Self:
         """From the settings, any modules of the user's, and the whole observation."""
-        if isinstance(actions, BoxActions):
-            actions = dataclasses.replace(
-                actions, family=cfg.action_dist, state_dependent_std=cfg.state_dependent_std
+        if actions.box:
+            box = dataclasses.replace(
+                actions.box, family=cfg.action_dist, state_dependent_std=cfg.state_dependent_std
+            )
+            actions = (
+                dataclasses.replace(actions, box=box) if isinstance(actions, MixedActions) else box
             )
         actor_view = whole.only("actor_obs", cfg.actor_obs)
         critic_keys = cfg.critic_obs or (cfg.actor_obs if cfg.share_torso else None)
@@ -85,8 +91,11 @@ class Model:
             if module is not None:
                 return Network.from_module(module)
             torso = Torso(tuple(hidden), cfg.activation, cfg.layer_norm, cfg.torso == "cnn")
-            memory = Memory(cfg.rnn, cfg.rnn_size, cfg.rnn_layers) if cfg.rnn else None
-            return Network(torso, memory, head)
+            sizes = cfg.rnn_size, cfg.rnn_layers
+            if cfg.rnn == "transformer":
+                attention = cfg.attention_window, cfg.attention_heads
+                return Network(torso, Transformer(*sizes, *attention), head)
+            return Network(torso, Memory(cfg.rnn, *sizes) if cfg.rnn else None, head)
 
         actor = network(agent.actor, cfg.hidden, Dense(actions.num_outputs))
         critic_hidden = cfg.hidden if cfg.critic_hidden is None else cfg.critic_hidden
@@ -94,14 +103,24 @@ class Model:
         if cfg.share_torso:
             critic = Network(head=critic.head)
         critic_view = whole.only("critic_obs", critic_keys)
-        return cls(actor, critic, actor_view, critic_view, actions, cfg.share_torso)
+        model = cls(actor, critic, actor_view, critic_view, actions, cfg.share_torso)
+        return model.for_agents(1 if cfg.share_agents else num_agents)
+
+    def for_agents(self, count: int) -> Self:
+        """The same networks, with parameters for so many agents."""
+        actor, critic = (dataclasses.replace(x, agents=count) for x in (self.actor, self.critic))
+        return dataclasses.replace(self, actor=actor, critic=critic)
+
+    @property
+    def agents(self) -> int:
+        """How many have parameters of their own."""
+        return self.actor.agents
 
     def settings(self) -> dict[str, Any]:
         """The inverse of `build`: the settings that decided these networks."""
-        found: dict[str, Any] = {"share_torso": self.shared}
-        if isinstance(self.actions, BoxActions):
-            found["action_dist"] = self.actions.family
-            found["state_dependent_std"] = self.actions.state_dependent_std
+        found: dict[str, Any] = {"share_torso": self.shared, "share_agents": self.agents == 1}
+        if box := self.actions.box:
+            found |= {"action_dist": box.family, "state_dependent_std": box.state_dependent_std}
         for role in ("actor", "critic"):
             _, network, view = self.body(role)
             found[f"{role}_obs"] = view.names if view.is_dict else None
@@ -116,7 +135,7 @@ class Model:
 
     @property
     def has_std(self) -> bool:
-        return isinstance(self.actions, BoxActions) and self.actions.has_std
+        return bool(self.actions.box and self.actions.box.has_std)
 
     def body(self, role: str) -> tuple[str, Network, View]:
         """Whose torso and memory give the features of `role`, that network, and what it sees."""
@@ -126,18 +145,21 @@ class Model:
 
     def init(self, key: Array, settings: Scalars, bounds: tuple | None = None) -> PyTree:
         """The first parameters. With `bounds`, a Gaussian's mean starts inside them."""
+        if self.agents > 1:
+            one = self.for_agents(1)
+            return jax.lax.map(lambda x: one.init(x, settings, bounds), split(key, (self.agents,)))
         actor_key, critic_key, kernel_key = streams(key, 3)
         actor, features, outputs = self.actor.init(actor_key, self._example("actor"))
         seen = features if self.shared else self._example("critic")
         critic, _, value = self.critic.init(critic_key, seen)
         _check_output("actor", outputs, self.actions.num_outputs)
         _check_output("critic", value, 1)
-        if isinstance(self.actions, BoxActions) and self.has_std:
+        if (box := self.actions.box) and box.has_std:
             above_floor = jnp.maximum(settings["init_std"] - settings.get("min_std", 0.0), 1e-6)
-            actor["log_std"] = jnp.full(self.actions.size, jnp.log(above_floor), jnp.float32)
-            if bounds and not self.actions.bounded and not self.actor.per_sample:
-                bias = actor["head"]["bias"].at[: self.actions.size]
-                actor["head"]["bias"] = bias.set(self.actions.first_mean(*bounds))
+            actor["log_std"] = jnp.full(box.size, jnp.log(above_floor), jnp.float32)
+            if bounds and not box.bounded and not self.actor.per_sample:
+                bias = actor["head"]["bias"].at[: box.size]
+                actor["head"]["bias"] = bias.set(box.first_mean(*bounds))
         return self._initialized(kernel_key, {"actor": actor, "critic": critic})
 
     def _initialized(self, key: Array, params: PyTree) -> PyTree:

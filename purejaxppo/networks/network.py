@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import flax.linen as nn
@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
+from purejaxppo.networks.attention import Trace, Transformer
 from purejaxppo.networks.layers import Conv, Dense
 from purejaxppo.networks.observations import is_image
-from purejaxppo.trees import add_axis, fold, select, unfold, zeros_like
+from purejaxppo.trees import add_axis, fold, select, take, unfold, zeros_like
 from purejaxppo.types import Array, PyTree
 
 # Features, window and stride: MinAtar's network for grids, and DQN's for images that can take it.
@@ -78,6 +79,13 @@ class Memory(nn.Module):
         return tuple(states), x
 
 
+def carry_after(carries: PyTree, time: Array | int) -> PyTree:
+    """The memory [B, ...] after one step of the sequences, or after a step [B] of each."""
+    if isinstance(carries, Trace):
+        return carries.after(time)
+    return take(carries, time if isinstance(time, int) else (time, jnp.arange(len(time))))
+
+
 def further(returned: Any) -> dict[str, PyTree]:
     """A user's module may return `(output, {name: array})`. This is the dict, or an empty one."""
     return dict(returned[1]) if _has_further(returned) else {}
@@ -100,6 +108,7 @@ class Network:
     memory: Any = None
     head: nn.Module | None = None
     per_sample: bool = False  # users write their modules for one observation; ours take rows
+    agents: int = 1  # if more, parameters have a first axis of them, and row b is agent b % agents
 
     @classmethod
     def from_module(cls, module: Any) -> Self:
@@ -117,6 +126,8 @@ class Network:
         torso, memory = self.torso, self.memory
         found = {"activation": torso.activation, "layer_norm": torso.layer_norm}
         found |= {"torso": "cnn" if torso.convolve else "mlp", "rnn": memory and memory.kind}
+        if isinstance(memory, Transformer):
+            found |= {"attention_window": memory.window, "attention_heads": memory.heads}
         return found | ({"rnn_size": memory.size, "rnn_layers": memory.layers} if memory else {})
 
     def initial_carry(self, inputs: PyTree) -> PyTree:
@@ -147,18 +158,26 @@ class Network:
             return result if self.per_sample else jax.tree.map(lambda x: x[0], result)
 
         x = run("torso", inputs) if self.torso else inputs
-        x = run("memory", self.initial_carry(inputs), x)[1] if self.memory else x
+        if isinstance(self.memory, Transformer):  # which takes a sequence
+            sequence = add_axis((x, jnp.array(False)))
+            x = run("memory", self.initial_carry(inputs), *sequence)[1][0]
+        elif self.memory:
+            x = run("memory", self.initial_carry(inputs), x)[1]
         return params, x, run("head", x) if self.head else main(x)
 
     def features(
         self, params: PyTree, inputs: PyTree, carry: PyTree, start: Array
     ) -> tuple[Array, PyTree]:
-        """Features [L, B, F], and the carry after each step. `start` [L, B] zeroes it before."""
+        """Features [L, B, F], and what `carry_after` takes. `start` [L, B] empties the memory."""
+        if self.agents > 1:
+            return self._each_agent(Network.features, params, (inputs, 1), (carry, 0), (start, 1))
         x = inputs
         if self.torso:
             x = unfold(self._apply("torso", params, fold(x)), len(start))
         if self.memory is None:
             return x, ()
+        if isinstance(self.memory, Transformer):
+            return self._apply("memory", params, carry, x, start)[::-1]
 
         def remember(carry: PyTree, now: tuple[PyTree, Array]) -> tuple[PyTree, tuple]:
             x, start = now
@@ -169,11 +188,26 @@ class Network:
 
     def outputs(self, params: PyTree, features: Array) -> Array:
         """[L, B, outputs]."""
+        if self.agents > 1:
+            return self._each_agent(Network.outputs, params, (features, 1))
         if self.head is None:
             features = main(features)
             return features.reshape(*features.shape[:2], -1).astype(jnp.float32)
         rows = fold(features).astype(jnp.float32)  # ratios and values need its precision
         return unfold(self._apply("head", params, rows), len(features))
+
+    def _each_agent(self, method: Callable, params: PyTree, *args: tuple[PyTree, int]) -> PyTree:
+        """`method` for each agent's rows. Each argument comes with its axis of rows."""
+
+        def apart(tree: PyTree, axis: int) -> PyTree:
+            return jax.tree.map(
+                lambda x: x.reshape(*x.shape[:axis], -1, self.agents, *x.shape[axis + 1 :]), tree
+            )
+
+        one = functools.partial(method, dataclasses.replace(self, agents=1))
+        mapped = jax.vmap(one, (0, *(axis + 1 for _, axis in args)), 2)
+        found = mapped(params, *(apart(*each) for each in args))
+        return jax.tree.map(lambda x: x.reshape(len(x), -1, *x.shape[3:]), found)
 
     def _apply(self, name: str, params: PyTree, *args: PyTree) -> PyTree:
         apply = functools.partial(getattr(self, name).apply, {"params": params[name]})

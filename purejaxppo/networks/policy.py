@@ -11,10 +11,10 @@ from flax import struct
 
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.validators import one_of
-from purejaxppo.envs.actions import DiscreteActions
+from purejaxppo.envs import actions
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.model import Model
-from purejaxppo.networks.network import further
+from purejaxppo.networks.network import carry_after, further
 from purejaxppo.trees import add_axis, is_traced, take
 from purejaxppo.types import Array, Outputs, PyTree, Scalars, Steps
 
@@ -30,6 +30,7 @@ class EnvSpec(NamedTuple):
     action_repeat: int
     masked: bool = False  # it gave action masks
     wrappers: tuple = ()  # the built-in ones around it, as `Config.wrappers` has them
+    in_turns: bool = False  # its players take turns
 
 
 class Policy(struct.PyTreeNode):
@@ -67,6 +68,15 @@ class Policy(struct.PyTreeNode):
         """As `init_policy`, it gives this network and its statistics, and the other is fresh."""
         return self.replace(offered=one_of("actor", "critic").apply("role", role))
 
+    def agent(self, number: int) -> "Policy":
+        """Under `share_agents=False`, one agent's own policy, which can act and be exported."""
+        check_single(self, "agent")
+        if number not in range(count := self.model.agents) or count == 1:
+            held = f"agents 0 to {count - 1}" if count > 1 else "one set of parameters for all"
+            raise ValueError(f"There is no agent {number!r}: this policy has {held}.")
+        params = jax.tree.map(lambda x: x[int(number)], self.params)
+        return self.replace(params=params, model=self.model.for_agents(1))
+
     # One agent's raw observation at a time
 
     def initial_carry(self) -> Carry:
@@ -83,10 +93,11 @@ class Policy(struct.PyTreeNode):
     ) -> tuple[Array, Carry]:
         """An action that is ready for the environment: sampled with a key, else the mode."""
         dist, carry = self._one("actor", obs, carry, action_mask)
-        if action_mask is not None and isinstance(actions := self.model.actions, DiscreteActions):
+        if action_mask is not None and (choices := self.model.actions.discrete):
             # Not even a NaN from a sensor may lead to an illegal action.
             legal = jnp.asarray(action_mask) > 0
-            even = actions.distribution(jnp.zeros(legal.shape, jnp.float32), legal)
+            even = choices.distribution(jnp.zeros(legal.shape, jnp.float32), legal)
+            even = dist.replace(discrete=even) if self.model.actions.box else even
             dist = jax.tree.map(lambda x, y: jnp.where(jnp.isnan(x), y, x), dist, even)
         return self.for_env(dist, dist.mode() if key is None else dist.sample(key)), carry
 
@@ -102,17 +113,17 @@ class Policy(struct.PyTreeNode):
         return dist.to_distrax(), carry
 
     def _one(self, role: str, obs: Any, carry: Carry | None, mask: Any) -> tuple[Any, Carry]:
+        if self.model.agents > 1:
+            raise ValueError("Each agent has parameters of its own: take one with policy.agent(0).")
         obs = self.model.body(role)[2].checked(obs)
         if mask is not None:
             if not is_traced(mask) and np.any(np.asarray(mask) < 0):
                 raise ValueError("action_mask must be 1 where legal and else 0, never negative.")
-            mask, actions = jnp.asarray(mask) > 0, self.model.actions
-            if not isinstance(actions, DiscreteActions):
+            mask, choices = jnp.asarray(mask) > 0, self.model.actions.num_choices
+            if not choices:
                 raise ValueError("action_mask has no meaning for a Box of actions.")
-            if mask.shape != (actions.num_outputs,):
-                raise ValueError(
-                    f"action_mask has shape {mask.shape}; it must be {(actions.num_outputs,)}."
-                )
+            if mask.shape != (choices,):
+                raise ValueError(f"action_mask has shape {mask.shape}; it must be {(choices,)}.")
         elif role == "actor" and self.origin.masked:
             warnings.warn(
                 "This policy trained under action masks, so it never learned to avoid illegal "
@@ -128,12 +139,12 @@ class Policy(struct.PyTreeNode):
     def dists(
         self, obs: PyTree, carry: PyTree, start: Array, action_mask: Array | None
     ) -> tuple[Any, PyTree]:
-        """The action distributions, and the actor's carry after each step."""
+        """The action distributions, and the actor's carry after the last step."""
         outputs, carries = self.network("actor", obs, carry, start)
-        return self._dist(outputs, action_mask), carries
+        return self._dist(outputs, action_mask), carry_after(carries, len(start) - 1)
 
     def values(self, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
-        """The values, and the critic's carry after each step."""
+        """The values, and the critic's carries, for `carry_after`."""
         outputs, carries = self.network("critic", obs, carry, start)
         value = outputs[..., 0]
         if self.value_moments is not None:
@@ -171,10 +182,7 @@ class Policy(struct.PyTreeNode):
 
     def for_env(self, dist: Any, sample: Array) -> Array:
         """A sample of `dist` as the environment takes it: shaped, shifted and within bounds."""
-        if isinstance(self.model.actions, DiscreteActions):
-            return self.model.actions.for_env(sample)
-        assert self.bounds is not None
-        return self.model.actions.for_env(dist.unit(sample), *self.bounds)
+        return actions.for_env(self.model.actions, dist, sample, self.bounds)
 
     def _features(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, Any]:
         owner, network, view = self.model.body(role)
@@ -187,10 +195,10 @@ class Policy(struct.PyTreeNode):
         return getattr(self.model, role).outputs(self.params[role], features)
 
     def _dist(self, outputs: Array, action_mask: Array | None) -> Any:
-        if isinstance(self.model.actions, DiscreteActions):
-            return self.model.actions.distribution(outputs, action_mask)
         log_std = self.params["actor"].get("log_std")
-        return self.model.actions.distribution(outputs, log_std, self.min_std)
+        if log_std is not None and self.model.agents > 1:
+            log_std = jnp.tile(log_std, (outputs.shape[1] // self.model.agents, 1))
+        return actions.distribution(self.model.actions, outputs, action_mask, log_std, self.min_std)
 
     def __repr__(self) -> str:
         runs = _runs(self)
@@ -231,5 +239,8 @@ def _for_one(policy: Policy, role: str, obs: PyTree, carry: PyTree, mask: Array 
     check_single(policy, "Acting or valuing")
     obs, mask, start = add_axis(add_axis((obs, mask, jnp.array(False))))
     if role == "actor":
-        return take(policy.dists(obs, add_axis(carry), start, mask), (0, 0))
-    return take(policy.values(obs, add_axis(carry), start), (0, 0))
+        result, carry = policy.dists(obs, add_axis(carry), start, mask)
+    else:
+        result, carries = policy.values(obs, add_axis(carry), start)
+        carry = carry_after(carries, 0)
+    return take(result, (0, 0)), take(carry, 0)

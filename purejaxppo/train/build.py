@@ -19,6 +19,7 @@ from purejaxppo.config.config import Config
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.mappings import as_config
 from purejaxppo.config.validators import unknown_name
+from purejaxppo.envs.actions import MixedActions
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.gymnasium.source import is_gymnasium
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
@@ -121,7 +122,7 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     view = View.of(task.obs_spec, obs_space, cfg.torso == "cnn", isinstance(task, GymnasiumTask))
     if cfg.actor_obs is None and task.privileged:
         cfg = cfg.replace(actor_obs=[name for name in view.names if name not in task.privileged])
-    model = Model.build(cfg, agent, view, task.actions)
+    model = Model.build(cfg, agent, view, task.actions, task.num_agents)
     refuse_meaningless(cfg, task, model, agent, optimizer is not None, update_rule is not None)
 
     hooks = Hooks.of(all_extensions(cfg, parts.get("extensions")))
@@ -132,6 +133,7 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     own = {"agent": agent != Agent(), "optimizer": optimizer, "update_rule": update_rule}
     additions = [f"your own {name}" for name, given in own.items() if given]
     additions += [*terms.on(), *(f"the loss of {name}" for name in hooks.having("loss"))]
+    additions += ["a Dict or Tuple of actions"] * isinstance(task.actions, MixedActions)
     kernels = choose_kernels(cfg, model, additions)
     if update_rule is None:
         built_in = _built_in(cfg, optimizer, kernels, bool(hooks.having("loss")))
@@ -179,7 +181,8 @@ def make_task(cfg: Config, env: Any, randomize: Randomize | None, keep: Collecti
     usual = inner.action_repeat if isinstance(inner := layers(env)[-1], Adapter) else 1
     repeat = usual if cfg.action_repeat == 1 else cfg.action_repeat
     limit = cfg.max_episode_steps
-    return Task(env, max_episode_steps=limit, action_repeat=repeat, randomize=randomize, keep=keep)
+    more: dict[str, Any] = {"keep": keep, "apart": bool(cfg.opponent_pool or not cfg.share_agents)}
+    return Task(env, max_episode_steps=limit, action_repeat=repeat, randomize=randomize, **more)
 
 
 def _env_spec(cfg: Config, task: Task, by_name: bool) -> EnvSpec:
@@ -189,7 +192,7 @@ def _env_spec(cfg: Config, task: Task, by_name: bool) -> EnvSpec:
         return EnvSpec(str(task.source), given, *timing, task.masked, task.wrappers)
     name = full_name(cfg.env) if cfg.env and by_name else name_of(task.env)
     given = FrozenDict({**(task.env.arguments if task.is_suite else {}), **cfg.env_params})
-    return EnvSpec(name, given, *timing, task.masked, peeled(task.env)[1])
+    return EnvSpec(name, given, *timing, task.masked, peeled(task.env)[1], task.in_turns)
 
 
 def _built_in(cfg: Config, custom: MakeOptimizer | None, kernels: Kernels, more: bool) -> PPO:

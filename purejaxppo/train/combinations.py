@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from purejaxppo.config.config import Config
+from purejaxppo.config.config import FIELDS, Config
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.actions import BoxActions
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.task import Task
+from purejaxppo.envs.wrapper import layers
+from purejaxppo.envs.wrappers import Delay, History
 from purejaxppo.networks.model import Agent, Model
 from purejaxppo.networks.observations import is_image
 
@@ -24,6 +26,7 @@ def refuse_meaningless(
         *_networks(cfg, task, model, agent),
         *_actions(cfg, model),
         *_environment(cfg, task),
+        *_games(cfg, task, model),
     ]
     if reasons:
         raise ValueError(" ".join(reasons))
@@ -76,17 +79,22 @@ def _networks(cfg: Config, task: Task, model: Model, agent: Agent) -> Iterator[s
             "torso='cnn' needs an observation of shape (height, width) or (height, width, "
             f"channels), not {', '.join(sorted({str(field.shape) for field in fields}))}."
         )
-    sequences = cfg.num_envs // cfg.num_devices * task.num_agents
+    if cfg.rnn == "transformer" and cfg.rnn_size % cfg.attention_heads:
+        yield f"attention_heads={cfg.attention_heads} must divide rnn_size={cfg.rnn_size}."
+    for name in ("attention_window", "attention_heads"):
+        if cfg.rnn != "transformer" and getattr(cfg, name) != FIELDS[name].default:
+            yield f"{name} needs rnn='transformer'."
+    sequences = cfg.num_envs // cfg.num_devices * task.num_agents // model.agents
     if model.recurrent and sequences % cfg.num_minibatches:
         where = " on each device" if cfg.num_devices > 1 else ""
         yield f"num_minibatches={cfg.num_minibatches} must divide the {sequences} sequences{where}."
 
 
 def _actions(cfg: Config, model: Model) -> Iterator[str]:
-    if not isinstance(model.actions, BoxActions):
+    if not model.actions.box:
         if cfg.action_dist != "gaussian":
             yield f"action_dist={cfg.action_dist!r} needs a Box, but the actions are discrete."
-    elif cfg.action_dist != "gaussian" and not model.actions.bounded:
+    elif cfg.action_dist != "gaussian" and not model.actions.box.bounded:
         yield f"action_dist={cfg.action_dist!r} needs finite bounds, but the Box is unbounded."
     if not model.has_std:
         why = "action_dist='beta'" if cfg.action_dist == "beta" else "a discrete action"
@@ -112,6 +120,31 @@ def _environment(cfg: Config, task: Task) -> Iterator[str]:
         yield f"stagger_starts cannot reach into the vector environment {source}."
     elif cfg.stagger_starts and task.limit(task.params) is None:
         yield "stagger_starts needs to know how long an episode is: set max_episode_steps."
+
+
+def _games(cfg: Config, task: Task, model: Model) -> Iterator[str]:
+    given = {"opponent_pool": cfg.opponent_pool, "eval_opponent": cfg.eval_opponent}
+    for name in filter(given.get, given) if task.num_seats == 1 else ():
+        yield f"{name} needs several players or agents, and this environment has one."
+    if not cfg.share_agents and task.num_agents == 1:
+        yield "share_agents=False needs several agents that act at once."
+    if cfg.opponent_pool:
+        if model.recurrent:
+            yield "opponent_pool cannot go with a memory: the opponent changes within an episode."
+        if cfg.num_envs // cfg.num_devices < 2 * task.num_seats:
+            yield f"opponent_pool needs {2 * task.num_seats} instances on a device, for each seat."
+    elif cfg.opponent_every != FIELDS["opponent_every"].default:
+        yield "opponent_every needs opponent_pool."
+    if task.in_turns:
+        if model.recurrent:
+            yield "A game of turns cannot go with a memory, which the players would share."
+        for layer in layers(task.env):
+            if isinstance(layer, History | Delay):
+                yield f"In a game of turns, {type(layer).__name__} would mix up the players' steps."
+        if task.action_repeat > 1:
+            yield "In a game of turns, action_repeat would move for the other players."
+        if cfg.num_steps <= task.num_seats:
+            yield f"num_steps must be above the number of players, which is {task.num_seats}."
 
 
 def unused_settings(cfg: Config, model: Model, own_optimizer: bool) -> dict[str, str]:

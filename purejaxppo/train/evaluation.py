@@ -9,21 +9,23 @@ import jax.numpy as jnp
 from gymnasium.vector import VectorEnv
 
 from purejaxppo.config.frozen import FrozenDict
-from purejaxppo.config.validators import COUNT, FLAG, INSTANCES, PARAMS, optional
+from purejaxppo.config.validators import COUNT, FLAG, INSTANCES, PARAMS, one_of, optional
+from purejaxppo.envs.actions import random_action
 from purejaxppo.envs.gymnasium.source import is_gymnasium
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.parameters import as_saved, check_name, inert
 from purejaxppo.envs.registry import as_env, full_name, name_of
-from purejaxppo.envs.task import Task
+from purejaxppo.envs.task import Instance, Task
 from purejaxppo.envs.wrapper import layers
 from purejaxppo.envs.wrappers import is_built_in
 from purejaxppo.maths.outliers import explosion_limit
 from purejaxppo.networks.policy import EnvSpec, Policy, check_single
 from purejaxppo.speed.keys import as_key, split, streams
 from purejaxppo.train import gymnasium
+from purejaxppo.train.games import is_opponent
 from purejaxppo.train.rollout import decide, initial_carry
-from purejaxppo.trees import is_traced, select, unfold, zeros_like
-from purejaxppo.types import Array, Evaluation, Scalars
+from purejaxppo.trees import fold, is_traced, select, unfold, zeros_like
+from purejaxppo.types import Array, Evaluation, PyTree, Scalars
 
 DEFAULT_MAX_STEPS = 10_000
 _SIMULATORS = 8  # that `evaluate` opens of a Gymnasium environment
@@ -38,6 +40,7 @@ def evaluate(
     deterministic: bool = True,
     max_steps: int | None = None,
     env_params: Mapping[str, Any] | None = None,
+    opponent: Policy | str | None = None,
 ) -> Evaluation:
     """Play `num_episodes` episodes in `env`, an object or a name.
 
@@ -45,6 +48,9 @@ def evaluate(
     The training environment's name takes the training parameters, with `env_params` on top. An
     episode that reaches `max_steps` is stopped, and flagged in `.cut`. The default is 10,000, or
     the environment's own limit if that is longer.
+
+    An `opponent`, which is "random" or a policy, takes all seats but one. In episode i, that is
+    seat i modulo their number.
     """
     check_single(policy, "evaluate")
     task, params = resolve(policy, env, env_params)
@@ -56,6 +62,7 @@ def evaluate(
         num_episodes=INSTANCES.apply("num_episodes", num_episodes),
         deterministic=FLAG.apply("deterministic", deterministic),
         max_steps=optional(COUNT).apply("max_steps", max_steps),
+        opponent=_checked_opponent(opponent, task),
     )
 
 
@@ -97,10 +104,12 @@ def played(
     deterministic: bool,
     max_steps: int | None = None,
     num_envs: int = _SIMULATORS,
+    opponent: Policy | str | None = None,
 ) -> Evaluation:
     """By `play`, or for a Gymnasium environment in `num_envs` simulators."""
     how: dict[str, Any] = {"num_episodes": num_episodes, "deterministic": deterministic}
     if not isinstance(task, GymnasiumTask):
+        how |= {"random": True} if isinstance(opponent, str) else {"opponent": opponent}
         return play(policy, params, key, task=task, max_steps=max_steps, **how)
     if is_traced((policy, key)):
         raise ValueError("A Gymnasium environment runs in Python: evaluate outside jit and vmap.")
@@ -111,7 +120,7 @@ def played(
     return _with_returns(gymnasium.play(policy, params, key, task, **how))
 
 
-@jax.jit(static_argnames=("task", "num_episodes", "deterministic", "max_steps"))
+@jax.jit(static_argnames=("task", "num_episodes", "deterministic", "max_steps", "random"))
 def play(
     policy: Policy,
     params: Scalars,
@@ -121,16 +130,28 @@ def play(
     num_episodes: int,
     deterministic: bool = True,
     max_steps: int | None = None,
+    opponent: Policy | None = None,
+    random: bool = False,
 ) -> Evaluation:
-    policy, params = jax.lax.stop_gradient((policy, params))
+    policy, opponent, params = jax.lax.stop_gradient((policy, opponent, params))
+    rows, against = num_episodes * task.num_agents, random or opponent is not None
     limit = task.limit(params)
     stop_at = max_steps or jnp.maximum(DEFAULT_MAX_STEPS, 0 if limit is None else limit)
 
+    def act(who: Policy, key: Array, current: Instance, carry: PyTree) -> tuple[PyTree, PyTree]:
+        dist, carry, _ = decide(who, current, carry)
+        return who.for_env(dist, dist.mode() if deterministic else dist.sample(key)), carry
+
     def step(loop: tuple) -> tuple:
-        key, running, result, current, carry = loop
-        key, action_key, step_key = streams(key, 3)
-        dist, carry, _ = decide(policy, current, carry)
-        action = policy.for_env(dist, dist.mode() if deterministic else dist.sample(action_key))
+        key, running, result, current, (carry, their_carry) = loop
+        key, action_key, step_key, their_key = streams(key, 4)
+        action, carry = act(policy, action_key, current, carry)
+        if opponent is not None:
+            theirs, their_carry = act(opponent, their_key, current, their_carry)
+        elif random:
+            mask = fold(current.action_mask)
+            theirs = random_action(task.actions, their_key, rows, mask, task.bounds(params))
+        action = select(is_opponent(task, current), theirs, action) if against else action
         current, now = jax.vmap(task.step, (0, 0, 0, None))(
             split(step_key, (num_episodes,)), current, unfold(action, num_episodes), params
         )
@@ -143,29 +164,31 @@ def play(
             agent_returns=result.agent_returns + now.reward,
             info=jax.tree.map(jnp.add, result.info, now.info),
         )
-        return key, running & ~ended & ~cut, select(running, after, result), current, carry
+        result = select(running, after, result)
+        return key, running & ~ended & ~cut, result, current, (carry, their_carry)
 
     key, reset_key = streams(key, 2)
     current = jax.vmap(task.reset, (0, None))(split(reset_key, (num_episodes,)), params)
-    carry = initial_carry(policy, num_episodes * task.num_agents)["actor"]
+    carry = tuple(who and initial_carry(who, rows)["actor"] for who in (policy, opponent))
     loop = key, jnp.ones(num_episodes, bool), no_evaluation(task, (num_episodes,)), current, carry
-    return _with_returns(jax.lax.while_loop(lambda loop: loop[1].any(), step, loop)[2])
+    return _with_returns(jax.lax.while_loop(lambda loop: loop[1].any(), step, loop)[2], against)
 
 
 def no_evaluation(task: Task, shape: tuple[int, ...]) -> Evaluation:
     zeros, never = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, bool)
-    agents = jnp.zeros((*shape, task.num_agents), jnp.float32)
+    agents = jnp.zeros((*shape, task.num_seats), jnp.float32)
     info = dict.fromkeys(task.info_names, zeros)
     return Evaluation(zeros, jnp.zeros(shape, jnp.int32), never, never, agents, info)
 
 
-def _with_returns(result: Evaluation) -> Evaluation:
+def _with_returns(result: Evaluation, against: bool = False) -> Evaluation:
     """A broken episode gets the lowest return, and one that exploded is broken too."""
     largest = jnp.abs(result.agent_returns).max(1)
     exploded = largest > explosion_limit(largest)
     sums = result.agent_returns, result.info
     each, info = select(exploded, zeros_like(sums), sums)
-    broken, returns = result.broken | exploded, each.mean(1)
+    broken, episodes = result.broken | exploded, jnp.arange(len(each))
+    returns = each[episodes, episodes % each.shape[1]] if against else each.mean(1)
     return result.replace(
         returns=jnp.where(broken, returns.min(), returns),
         cut=result.cut | broken,
@@ -177,15 +200,29 @@ def _with_returns(result: Evaluation) -> Evaluation:
 
 def check_fit(policy: Policy, task: Task) -> None:
     """Refuse an environment whose observations or actions are not the policy's."""
-    ours, theirs = policy.model.actions, task.actions
-    if (ours.shape, getattr(ours, "sizes", None)) != (theirs.shape, getattr(theirs, "sizes", None)):
+    ours, theirs = (
+        (x.spec, x.discrete and x.discrete.sizes) for x in (policy.model.actions, task.actions)
+    )
+    if ours != theirs:
         raise ValueError(f"The policy does not fit the action space {task.env.action_space}.")
+    if policy.model.agents not in (1, task.num_agents):
+        raise ValueError(f"The policy has {policy.model.agents} agents, not {task.num_agents}.")
     try:
         jax.eval_shape(policy.model.actor_view.checked, task.obs_spec)
     except ValueError:
         wanted = jax.tree.map(jnp.shape, policy.model.actor_view.example())
         found = jax.tree.map(jnp.shape, task.obs_spec)
         raise ValueError(f"The policy needs observations of shape {wanted}, not {found}.") from None
+
+
+def _checked_opponent(opponent: Any, task: Task) -> Policy | str | None:
+    if opponent is not None and task.num_seats == 1:
+        raise ValueError("opponent needs several players or agents, and this environment has one.")
+    if isinstance(opponent, str | None):
+        return one_of(None, "random").apply("opponent", opponent)
+    check_single(opponent, "opponent")
+    check_fit(opponent, task)
+    return opponent
 
 
 def _gymnasium_task(policy: Policy, env: Any, changes: Mapping) -> tuple[Task, Scalars]:

@@ -21,6 +21,8 @@ class Evaluator:
         self._learner, self._task, self._deterministic = learner, learner.task, deterministic
         cfg, randomize = learner.cfg, learner.task.randomize
         fixed = cfg.eval_env_params
+        # Against itself, a policy's mean return in a game of turns says nothing.
+        self.opponent = "random" if learner.task.in_turns else cfg.eval_opponent
 
         def draw_the_rest(key: Array) -> dict[str, Any]:
             drawn = randomize(key) if randomize else {}
@@ -47,4 +49,6 @@ class Evaluator:
         check_fit(policy, task)
         params = task.inherited(self._learner.task, policy.env_params, cfg.eval_env_params)
         how = cfg.eval_episodes, self._deterministic
-        return played(policy, params, key, task, *how, num_envs=cfg.num_envs)
+        return played(
+            policy, params, key, task, *how, num_envs=cfg.num_envs, opponent=self.opponent
+        )

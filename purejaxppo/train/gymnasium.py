@@ -47,15 +47,15 @@ class Actor:
         self._act, self._memory = _acting(structure), memory
         self._noises: Iterator = itertools.repeat(None)
         if key is not None:
-            blocks = (np.asarray(_noise(policy, key, i, count)) for i in itertools.count())
-            self._noises = itertools.chain.from_iterable(blocks)
+            blocks = (jax.device_get(_noise(policy, key, i, count)) for i in itertools.count())
+            self._noises = (row for block in blocks for row in zip(*block, strict=True))
 
-    def __call__(self, simulators: Simulators) -> tuple[Array, np.ndarray]:
+    def __call__(self, simulators: Simulators) -> tuple[Array, PyTree]:
         """The samples, and the actions that they stand for."""
         seen = simulators.obs, simulators.mask, simulators.start
         noise = next(self._noises)
         sample, action, self._memory = self._act(self._arrays, *seen, self._memory, noise)
-        return sample, np.asarray(action)
+        return sample, action
 
 
 def record(
@@ -89,7 +89,7 @@ def as_rollout(task: Task, policy: Policy, carry: Carry, seen: Record) -> tuple[
     obs, after, reports = without_explosions(seen.obs, after, reports)
     valid = ~reports.env_errors & ~step.idle
 
-    dist, memories = policy.dists(obs, carry["actor"], seen.start, seen.mask)
+    dist, actor_carry = policy.dists(obs, carry["actor"], seen.start, seen.mask)
     reward = after.reward[..., 0]
     rollout = Rollout(
         carry=carry,
@@ -112,7 +112,7 @@ def as_rollout(task: Task, policy: Policy, carry: Carry, seen: Record) -> tuple[
         report=summed(reports, valid),
     )
     rollout, critic_carry = with_values(policy, rollout)
-    return {"actor": take(memories, len(reward) - 1), "critic": critic_carry}, rollout
+    return {"actor": actor_carry, "critic": critic_carry}, rollout
 
 
 def blank_record(task: Task, steps: int, count: int) -> Record:
@@ -123,9 +123,11 @@ def blank_record(task: Task, steps: int, count: int) -> Record:
 
     actions, flags = task.actions, zeros(dtype=bool)
     obs = jax.tree.map(lambda x: zeros(*x.shape, dtype=x.dtype), task.obs_spec)
-    mask = zeros(actions.num_outputs, dtype=bool) if task.masked else None
-    scalar = actions.shape == () and actions.dtype == jnp.int32
-    sample = zeros(*() if scalar else (int(np.prod(actions.shape)),), dtype=actions.dtype)
+    mask = zeros(actions.num_choices, dtype=bool) if task.masked else None
+    choices = actions.discrete.sample_shape if actions.discrete else (0,)
+    sample = (
+        zeros(actions.box.size + choices[0]) if actions.box else zeros(*choices, dtype=jnp.int32)
+    )
     numbers = zeros(INFO + len(task.info_names))
     return Record(obs, mask, flags, sample, Step(obs, numbers, numbers, *[flags] * 5))
 
@@ -181,7 +183,8 @@ def _info(task: Task, numbers: Array) -> Scalars:
 
 def _decide(policy: Policy, obs: PyTree, mask: Any, start: Array, memory: PyTree) -> tuple:
     obs, mask, start = add_axis((obs, mask, start))
-    return take(policy.dists(obs, memory, start, mask), 0)
+    dist, memory = policy.dists(obs, memory, start, mask)
+    return take(dist, 0), memory
 
 
 @functools.lru_cache(maxsize=16)
@@ -191,15 +194,22 @@ def _acting(structure: Any) -> Callable:
     ) -> tuple:
         policy = structure.unflatten(arrays)
         dist, memory = _decide(policy, obs, mask, start, memory)
-        sample = dist.mode() if noise is None else dist.draw(noise)
+        sample = dist.mode() if noise is None else dist.draw(_as_noise(noise))
         return sample, policy.for_env(dist, sample), memory
 
     return jax.jit(act)
 
 
 @jax.jit(static_argnames="count")
-def _noise(policy: Policy, key: Array, block: Array, count: int) -> Array:
+def _noise(policy: Policy, key: Array, block: Array, count: int) -> list[Array]:
+    """As plain arrays. A Beta's noise is a key, and a mixed action's is a pair."""
     obs = jax.tree.map(lambda x: jnp.zeros((count, *x.shape)), policy.example_obs())
     seen = obs, None, jnp.zeros(count, bool), initial_carry(policy, count)["actor"]
     like = zeros_like(jax.eval_shape(_decide, policy, *seen)[0])
-    return like.noise(derive(as_key(key), block), (_NOISE_BLOCK,))
+    parts = jax.tree.leaves(like.noise(derive(as_key(key), block), (_NOISE_BLOCK,)))
+    return [x if jnp.issubdtype(x.dtype, jnp.floating) else jax.random.key_data(x) for x in parts]
+
+
+def _as_noise(parts: tuple[Array, ...]) -> Any:
+    typed = [as_key(x) if x.dtype == jnp.uint32 else x for x in parts]
+    return typed if len(typed) > 1 else typed[0]

@@ -26,6 +26,7 @@ from purejaxppo.kernels.choice import Kernels
 from purejaxppo.networks.model import Model
 from purejaxppo.networks.observations import updated_moments
 from purejaxppo.networks.policy import EnvSpec, Policy
+from purejaxppo.train.games import with_opponent
 from purejaxppo.train.gymnasium import Record, as_rollout
 from purejaxppo.train.hooks import Hooks
 from purejaxppo.train.reporting import as_metrics, completed, has_diverged
@@ -74,11 +75,13 @@ class Learner:
     def collect(self, state: State) -> tuple[State, Rollout]:
         """`num_steps` steps of every instance, by the present policy."""
         state, key = state.with_next_key()
-        policy = self.kernels.acting(self.in_training(state))
+        policy, acting = self.in_training(state), self.kernels.acting
+        pool, opponent = with_opponent(self.cfg, key, state.update, policy, state.opponents)
+        episodes = self.envs, state.instances, state.carry, self.cfg.num_steps
         instances, carry, rollout = collect(
-            key, policy, self.envs, state.instances, state.carry, self.cfg.num_steps
+            key, acting(policy), *episodes, opponent and acting(opponent)
         )
-        return state.replace(instances=instances, carry=carry), rollout
+        return state.replace(instances=instances, carry=carry, opponents=pool), rollout
 
     def from_record(self, state: State, record: Record) -> tuple[State, Rollout]:
         """In place of `collect`, from the steps that Gymnasium's simulators have made."""
@@ -116,7 +119,7 @@ class Learner:
             key=key,
             settings=settings,
             anneal=annealed_share(cfg, state.update),
-            minibatches=Minibatches(cfg.num_minibatches, sequences=self.model.recurrent),
+            minibatches=Minibatches(cfg.num_minibatches, self.model.recurrent, self.model.agents),
             reestimate=reestimate,
             objective=Objective(cfg, settings, policy, terms),
         )

@@ -80,6 +80,13 @@ def make_pbt(
     lows: dict[str, Any] = {name: span.low for name, span in ranges.items()}
     jax.eval_shape(lambda: learner.set(learner.init(jax.random.key(0)), **lows))  # for its errors
 
+    def judged(member: _Member) -> _Member:
+        """Where there is an opponent, by playing it: self-play's returns do not show strength."""
+        if evaluate.opponent is None:
+            return member
+        score = Score.of(evaluate(member.state), cfg.score).mean
+        return member.replace(returns=score, episodes=jnp.float32(1))
+
     def live(key: Array) -> tuple:
         run_key, start_key, selection_key = streams(key, 3)
         shares = jax.random.uniform(start_key, (len(ranges),))
@@ -98,7 +105,9 @@ def make_pbt(
             if replaced:
                 member, parent = jax.lax.cond(
                     ((number + 1) % every == 0) & (number + 1 < cfg.num_updates),
-                    lambda: _selected(member, ranges, replaced, derive(selection_key, number)),
+                    lambda: _selected(
+                        judged(member), ranges, replaced, derive(selection_key, number)
+                    ),
                     lambda: (member, parent),
                 )
             return member, (metrics, {name: state.settings[name] for name in ranges}, parent)

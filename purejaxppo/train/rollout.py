@@ -9,8 +9,10 @@ from purejaxppo.devices import own_key
 from purejaxppo.envs.explosions import without_explosions
 from purejaxppo.envs.task import Instance
 from purejaxppo.envs.vector import Instances, VectorEnv, summed
+from purejaxppo.networks.network import carry_after
 from purejaxppo.networks.policy import Carry, Policy
 from purejaxppo.speed.keys import split, streams
+from purejaxppo.train import games
 from purejaxppo.trees import add_axis, fold, take, unfold
 from purejaxppo.types import Array, PyTree, Rollout, Steps
 
@@ -27,28 +29,36 @@ class Seen(NamedTuple):
 
 
 def collect(
-    key: Array, policy: Policy, envs: VectorEnv, instances: Instances, carry: Carry, num_steps: int
+    key: Array,
+    policy: Policy,
+    envs: VectorEnv,
+    instances: Instances,
+    carry: Carry,
+    num_steps: int,
+    opponent: Policy | None = None,
 ) -> tuple[Instances, Carry, Rollout]:
     """A rollout [T, B], and the instances and the networks' memory after it.
 
     The environments have axes [N, A] of instances and agents. The networks see B = N·A rows.
+    An `opponent` takes some of those rows, and its steps are not valid.
     """
     # Experience is data. That also lets users differentiate an update, loops and all.
-    policy, instances, carry = jax.lax.stop_gradient((policy, instances, carry))
+    policy, opponent, instances, carry = jax.lax.stop_gradient((policy, opponent, instances, carry))
     action_key, step_key, reset_key = streams(own_key(key), 3)
 
     def step(instances: Instances, memory: PyTree, randomness: tuple[Array, Array]) -> tuple:
         noise, keys = randomness
         dist, memory, seen = decide(policy, instances.current, memory)
+        dist, seat = games.faced(dist, seen, opponent, envs.task, instances.current)
         action = dist.draw(noise)
         actions = unfold(policy.for_env(dist, action), envs.num_envs)
         instances, after, report = envs.step(keys, instances, actions, policy.env_params)
-        return instances, memory, (unfold((seen, dist, action), envs.num_envs), after, report)
+        return instances, memory, (unfold((seen, dist, action), envs.num_envs), seat, after, report)
 
     # Drawn in one go: at each step, the generator would cost more than a small environment.
     like = jax.eval_shape(decide, policy, instances.current, carry["actor"])[0]
     randomness = like.noise(action_key, (num_steps,)), split(step_key, (num_steps, envs.num_envs))
-    instances, actor_carry, ((seen, dist, action), after, reports) = envs.scan(
+    instances, actor_carry, ((seen, dist, action), seat, after, reports) = envs.scan(
         reset_key, policy.env_params, step, instances, carry["actor"], randomness
     )
     obs, after, reports = without_explosions(seen.obs, after, reports)
@@ -71,11 +81,11 @@ def collect(
         dist=dist,
         reward=reward,
         next_obs=next_obs,
-        value=jnp.zeros_like(reward),
-        next_value=jnp.zeros_like(reward),
+        value=jnp.zeros_like(seen.start, jnp.float32),
+        next_value=jnp.zeros_like(seen.start, jnp.float32),
         report=summed(reports, ~reports.env_errors),
     )
-    rollout, critic_carry = with_values(policy, rollout)
+    rollout, critic_carry = with_values(policy, games.as_played(rollout, seat))
     return instances, {"actor": actor_carry, "critic": critic_carry}, rollout
 
 
@@ -84,8 +94,8 @@ def decide(policy: Policy, current: Instance, memory: PyTree) -> tuple[Any, PyTr
     start = jnp.broadcast_to((current.time == 0)[:, None], current.active.shape)
     seen = fold(Seen(current.obs, current.action_mask, current.active, start))
     one = add_axis(seen)  # a sequence of one step
-    dist, memory = take(policy.dists(one.obs, memory, one.start, one.action_mask), 0)
-    return dist, memory, seen
+    dist, memory = policy.dists(one.obs, memory, one.start, one.action_mask)
+    return take(dist, 0), memory, seen
 
 
 def with_values(policy: Policy, steps: AnySteps) -> tuple[AnySteps, PyTree]:
@@ -102,7 +112,7 @@ def with_values(policy: Policy, steps: AnySteps) -> tuple[AnySteps, PyTree]:
     def value_one_each(todo: tuple[Array, Array]) -> tuple[Array, Array]:
         next_value, pending = todo
         time = pending.argmax(axis=0)
-        obs, carry = take((data.next_obs, carries), (time, jnp.arange(rows)))
+        obs, carry = take(data.next_obs, (time, jnp.arange(rows))), carry_after(carries, time)
         found, _ = policy.values(add_axis(obs), carry, jnp.zeros((1, rows), bool))
         hit = pending & (times == time)
         return jnp.where(hit, found, next_value), pending & ~hit
@@ -112,7 +122,7 @@ def with_values(policy: Policy, steps: AnySteps) -> tuple[AnySteps, PyTree]:
     next_value, _ = jax.lax.while_loop(
         lambda todo: todo[1].any(), value_one_each, (following, pending)
     )
-    return steps.replace(value=value, next_value=next_value), take(carries, length - 1)
+    return steps.replace(value=value, next_value=next_value), carry_after(carries, length - 1)
 
 
 def initial_carry(policy: Policy, rows: int) -> Carry:

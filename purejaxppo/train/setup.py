@@ -12,6 +12,7 @@ from purejaxppo.envs.task import Task
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, streams
+from purejaxppo.train.games import first_pool
 from purejaxppo.train.gymnasium import blank_record
 from purejaxppo.train.rollout import initial_carry
 from purejaxppo.train.state import State
@@ -59,7 +60,8 @@ def first_state(
     )
     if policy is not None:
         state = started_from(policy, model, cfg, state)
-    state = state.replace(carry=initial_carry(learner.policy(state), rows))
+    first = learner.policy(state)
+    state = state.replace(carry=initial_carry(first, rows), opponents=first_pool(cfg, first))
     if learner.hooks.extensions:
         like = rollout_like(learner, state)
         state = learner.hooks.init(hooks_key, state, learner.policy(state), like, learner.set)

@@ -34,6 +34,7 @@ class State(struct.PyTreeNode):
         value_moments: those of the value targets, for `normalize_value`.
         reward_moments: those of `running_returns`.
         diverged: whether a loss or a parameter has stopped being finite.
+        opponents: the snapshots of `opponent_pool`, along a first axis.
     """
 
     key: Array
@@ -50,6 +51,7 @@ class State(struct.PyTreeNode):
     value_moments: Moments | None
     reward_moments: Moments | None
     diverged: Array
+    opponents: PyTree = None
 
     def with_next_key(self) -> tuple["State", Array]:
         """The state that has moved on, and a key to use."""

@@ -46,16 +46,18 @@ def _described(numbers: Policy | State, model: Model, role: str) -> dict[str, An
     _, network, view = model.body(role)
     found: dict[str, Any] = {
         f"agent's own {role}": network.per_sample,
+        "share_agents": model.agents == 1,
         f"{role}_obs": view.names,
         "observation shape": [field.shape for field in view.fields],
     }
     if view.initial_moments():
         found["normalize_obs"] = bool(numbers.obs_moments)
     if role == "actor":
-        found["action_dist"] = getattr(model.actions, "family", None)
-        found["state_dependent_std"] = getattr(model.actions, "state_dependent_std", False)
-        found["action shape"] = model.actions.shape
-        found["choices"] = [getattr(model.actions, name, None) for name in ("sizes", "starts")]
+        box, discrete = model.actions.box, model.actions.discrete
+        found["action_dist"] = box and box.family
+        found["state_dependent_std"] = bool(box and box.state_dependent_std)
+        found["action shape"] = jax.tree.map(jnp.shape, model.actions.spec)
+        found["choices"] = discrete and (discrete.sizes, discrete.starts)
     else:
         found |= {"share_torso": model.shared, "normalize_value": numbers.value_moments is not None}
     if not network.per_sample:  # a user's module may hold functions, which cannot be compared

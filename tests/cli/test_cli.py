@@ -129,7 +129,7 @@ def test_values_as_people_type_them(typed, settings):
         ("train CartPole-v1 --seeds many", "seeds='many'"),
         ("train missing.yaml", "No such file or directory: 'missing.yaml'"),
         ("train no.such:Env", "No module named 'no'"),
-        (f"train {WALK} --num-envs 1e7 --total-timesteps 1e10", "GiB is free. Lower num_envs"),
+        (f"train {WALK} --num-envs 4e6 --total-timesteps 1e10", "GiB is free. Lower num_envs"),
         (f"train {WALK} --env-params drfit=1", "Did you mean 'drift'"),
         ("train CartPol", "Did you mean 'CartPole-v1'"),
         ("resume .", "is not a run"),

@@ -6,12 +6,15 @@ import jax
 import pytest
 import yaml
 
+from benchmarks.games import NAMES
 from benchmarks.gymnasium import TARGETS
 from benchmarks.presets import GOALS, env_steps, scored
 from purejaxppo import Config, load_config, make_train
 from purejaxppo.config.presets import presets
 from purejaxppo.train.build import any_learner
 from tests.helpers import KEY
+
+GAMES = [f"pgx/{name}" for name in NAMES]
 
 
 @pytest.mark.parametrize("name", presets())
@@ -24,7 +27,11 @@ def test_it_is_found_by_its_environment_and_holds_no_default(name):
 
 @pytest.mark.parametrize("name", presets())
 def test_it_is_on_the_results_page_or_says_that_it_is_unmeasured(name):
-    measured = load_config(name).env in {*(goal.preset for goal in GOALS.values()), *TARGETS}
+    measured = load_config(name).env in {
+        *(goal.preset for goal in GOALS.values()),
+        *TARGETS,
+        *GAMES,
+    }
     assert measured != ("Unmeasured" in presets()[name].read_text(encoding="utf-8"))
 
 

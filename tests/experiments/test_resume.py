@@ -353,7 +353,9 @@ def test_a_released_run_opens_whole_and_goes_on(saved, tmp_path):
     assert_same(opened.state.update, [last.update] * 2)
     assert_same(opened.state.key, last.arrays["state.key"])
     assert_same(opened.state.instances.current.time, [[24] * 4] * 2)
-    assert_same(optax.tree.get(opened.state.rule_state, "count"), [last.update * 4] * 2)
+    assert_same(
+        optax.tree.get(opened.state.rule_state.optimizer["lr"], "count"), [last.update * 4] * 2
+    )
 
     later = resume(folder, total_timesteps=192)
     assert 0 < distance(later.policy.params, opened.policy.params) < 0.2

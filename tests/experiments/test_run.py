@@ -182,7 +182,7 @@ def test_chunks_grow_and_end_where_something_is_due():
         ({"init_policy": "nowhere"}, "nowhere is not a run"),
         ({"wandb": "project"}, "wandb is not installed.*extra 'wandb'"),
         ({"env": object()}, "has no `action_space`"),
-        ({"seeds": 10**9}, "GiB is free"),
+        ({"seeds": 10**9}, "from 1 to 1,000,000"),
     ],
 )
 def test_a_mistake_leaves_no_folder(tmp_path, monkeypatch, arguments, cause):

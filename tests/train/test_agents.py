@@ -40,7 +40,7 @@ class Trio:
         return (), self.reset(key)[1].replace(reward=reward, terminated=True)
 
 
-def test_inactive_agents_teach_nothing():
+def test_inactive_agents_teach_the_actor_nothing():
     train = jax.jit(make_train(probe(30, eval_every=30), env=Trio()))
 
     def run(lure, active):
@@ -48,7 +48,7 @@ def test_inactive_agents_teach_nothing():
 
     masked, unmasked = run(10.0, [1, 0, 0]), run(10.0, [1, 1, 1])
     assert (masked.policy.act([1.0])[0], unmasked.policy.act([1.0])[0]) == (1, 0)
-    assert_same(run(-500.0, [1, 0, 0]).policy.params, masked.policy.params)
+    assert run(500.0, [1, 0, 0]).policy.act([1.0])[0] == 1
     assert_close(unmasked.evals.returns, 20 / 3)  # the mean over the agents
     assert_close(unmasked.metrics.episode_return[-1], 20 / 3, 0.2)
     assert_same(masked.metrics.episode_count, 256)
@@ -56,13 +56,14 @@ def test_inactive_agents_teach_nothing():
     nobody = run(10.0, [0, 0, 0])
     assert is_finite((nobody.metrics, nobody.policy))
     assert not nobody.metrics.diverged.any()
-    assert_close(nobody.policy.params, make_learner(probe(), env=Trio()).init(KEY).params, 1e-6)
+    first = make_learner(probe(), env=Trio()).init(KEY).params
+    assert_close(nobody.policy.params["actor"], first["actor"], 1e-6)
 
 
-def test_every_term_is_a_mean_over_the_active():
+def test_the_actors_terms_are_means_over_the_active():
     def figures(params, batch, context):
         moved = jax.tree.map(lambda x: 1.5 * x + 0.1, params)
-        terms = context.objective.terms(moved, batch, context.key)
+        terms = context.objective(moved, batch, context.key)
         return batch, context.outputs(moved, batch), terms
 
     batch, outputs, terms = spy(figures)(small(), env=Everything(num_agents=3))
@@ -72,7 +73,8 @@ def test_every_term_is_a_mean_over_the_active():
     ratio = jnp.exp(outputs.dist.log_prob(batch.action) - batch.log_prob)
     policy_loss = -jnp.minimum(ratio * advantage, jnp.clip(ratio, 0.8, 1.2) * advantage)
     assert_close(terms.actor, policy_loss[active].mean())
-    assert_close(terms.value_loss, 0.5 * jnp.square(outputs.value - batch.target)[active].mean())
+    error = 0.5 * jnp.square(outputs.value - batch.target)
+    assert_close(terms.metrics["value_loss"], error[np.asarray(batch.valid)].mean())
     assert_close(terms.metrics["entropy"], outputs.dist.entropy()[active].mean())
     assert_close(terms.kl, batch.dist.kl(outputs.dist)[active].mean())
 

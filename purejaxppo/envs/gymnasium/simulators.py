@@ -39,7 +39,6 @@ class Simulators:
         self._columns = {STEPS: LENGTH, ENDING: LABEL} | {k: INFO + i for i, k in enumerate(names)}
         self._passed_over = {MASK, "final_obs", "final_info"}
         self._never = np.zeros(self.count, bool)
-        self._action_dtype = envs.single_action_space.dtype
         self.unknown: set[str] = set()  # the other names in `info` that have held numbers
         self.gave_masks = False
         self.watch: Callable[[Any], None] | None = None  # hears of each step before a reset follows
@@ -51,9 +50,9 @@ class Simulators:
         self._deadline, self._idle, self._spoilt = deadline, self._never, self._never
         self._show(self._arrays(obs), self._mask(info), ~self._never)
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Any) -> Step:
         """One step each. An episode that ends is followed by the next."""
-        result = self._call(self.envs.step, actions.astype(self._action_dtype))
+        result = self._call(self.envs.step, _typed(actions, self.envs.single_action_space))
         obs, reward, terminated, truncated, info = result
         last = obs = self._arrays(obs)
         done, idle, mask = np.logical_or(terminated, truncated), self._idle, self._mask(info)
@@ -195,6 +194,15 @@ def _is_numeric(name: Any, values: Any, info: Mapping[str, Any]) -> bool:
     if not isinstance(values, np.ndarray) or values.ndim != 1:
         return False
     return values.dtype.kind in "biuf" or any(isinstance(x, np.bool_) for x in values)
+
+
+def _typed(actions: Any, space: Any) -> Any:
+    """As NumPy's arrays, of the types that the space declares."""
+    if isinstance(actions, Mapping):
+        return {name: _typed(actions[name], part) for name, part in space.items()}
+    if isinstance(actions, tuple):
+        return tuple(map(_typed, actions, space))
+    return np.array(actions, space.dtype)
 
 
 def _not_finite(tree: Any) -> np.ndarray:

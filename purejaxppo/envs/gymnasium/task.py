@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv
 
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs import wrappers as built_in
-from purejaxppo.envs.actions import DiscreteActions, bounds_of, read_action_space
+from purejaxppo.envs.actions import bounds_of, random_action, read_action_space
 from purejaxppo.envs.checks import privileged_keys
 from purejaxppo.envs.gymnasium.simulators import Simulators
 from purejaxppo.envs.gymnasium.source import Source
@@ -29,7 +29,7 @@ _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 class GymnasiumTask(Task):
     """It has no `reset` or `step` to compile: `opened` gives simulators in their place."""
 
-    is_suite, num_agents, randomize = False, 1, None
+    is_suite, in_turns, num_agents, num_seats, randomize = False, False, 1, 1, None
 
     def __init__(
         self,
@@ -87,19 +87,16 @@ class GymnasiumTask(Task):
 
     def _probe(self, envs: VectorEnv) -> None:
         """An episode of random play, since many tasks report their outcome only at its end."""
-        discrete = isinstance(self.actions, DiscreteActions)
-        self.masked, self.info_names = discrete, []
-        simulators, chance = self._simulators(envs), np.random.default_rng(0)
-        envs.action_space.seed(0)
+        self.masked, self.info_names = (discrete := bool(self.actions.discrete)), []
+        simulators, bounds = self._simulators(envs), self.bounds({})
+
+        @jax.jit
+        def draw(number: Array, mask: Array | None) -> PyTree:
+            return random_action(self.actions, jax.random.key(number), envs.num_envs, mask, bounds)
+
         simulators.reset(0)
-        for _ in range(_PROBED_STEPS):
-            if isinstance(self.actions, DiscreteActions):
-                scores = chance.random((envs.num_envs, self.actions.num_outputs)) + simulators.mask
-                each = np.split(scores, np.cumsum(self.actions.sizes)[:-1], axis=1)
-                actions = np.stack([x.argmax(1) for x in each], 1) + self.actions.starts
-            else:
-                actions = envs.action_space.sample()
-            step = simulators.step(actions.reshape(envs.num_envs, *self.actions.shape))
+        for number in range(_PROBED_STEPS):
+            step = simulators.step(draw(number, simulators.mask))
             if (step.terminated | step.truncated).any():
                 break
         if simulators.gave_masks and not discrete:
@@ -107,7 +104,7 @@ class GymnasiumTask(Task):
         self.masked, self.info_names = simulators.gave_masks, sorted(simulators.unknown)
 
     def _simulators(self, envs: VectorEnv) -> Simulators:
-        choices = self.actions.num_outputs if self.masked else 0
+        choices = self.actions.num_choices if self.masked else 0
         return Simulators(envs, self.obs_spec, self.info_names, choices)
 
 

@@ -111,7 +111,7 @@ class Delay(gymnasium.Wrapper):
         obs, info = self.env.reset(**arguments)
         if self._late_actions and MASK in info:
             raise ValueError("A late action may no longer be legal: use Delay with of='obs'.")
-        waiting = self._idle() if self._late_actions else _copied(obs)
+        waiting = _idle(self.action_space) if self._late_actions else _copied(obs)
         self._queue.extend([waiting] * (self._queue.maxlen or 0))
         return obs, info
 
@@ -123,21 +123,20 @@ class Delay(gymnasium.Wrapper):
         self._queue.append(_copied(obs))
         return _on_keys(lambda _, late: late, self._keys, obs, self._queue[0]), *rest
 
-    def _idle(self) -> Any:
-        space: Any = self.action_space
-        if not isinstance(space, spaces.Box):
-            return space.start
-        low, high = (
-            np.where(space.bounded_below & space.bounded_above, x, 0) for x in _ends(space)
-        )
-        return np.clip((low + high) / 2, *_ends(space)).astype(space.dtype)
-
 
 KINDS = {kind.__name__: kind for kind in (History, Noise, Delay)}
 
 
-def _ends(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    return space.low, space.high
+def _idle(space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {name: _idle(part) for name, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_idle, space))
+    if not isinstance(space, spaces.Box):
+        return space.start
+    bounded = space.bounded_below & space.bounded_above
+    middle = (np.where(bounded, space.low, 0) + np.where(bounded, space.high, 0)) / 2
+    return np.clip(middle, space.low, space.high).astype(space.dtype)
 
 
 def _mask_of(info: Mapping[str, Any]) -> dict[str, np.ndarray]:

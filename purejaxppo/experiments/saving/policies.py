@@ -15,7 +15,7 @@ from purejaxppo.config.files import as_data
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.trust import untrusted
 from purejaxppo.config.validators import FLAG
-from purejaxppo.envs.actions import BoxActions, DiscreteActions
+from purejaxppo.envs.actions import BoxActions, DiscreteActions, MixedActions
 from purejaxppo.experiments.saving.arrays import (
     Arrays,
     filled,
@@ -92,6 +92,7 @@ def write_policies(
         "fields": [field._asdict() for field in sorted(fields)],
         "is_dict": model.actor_view.is_dict,
         "actions": dataclasses.asdict(model.actions),
+        "agents": model.agents,
         "own_networks": [role for role in _ROLES if getattr(model, role).per_sample],
         "offered": offered,
     }
@@ -141,8 +142,17 @@ def _model(path: Path, cfg: Config, header: dict[str, Any], agent: Agent) -> Mod
         kind = f"its own {' and '.join(own)}" if own else "the default networks"
         raise ValueError(f"{path.parent} was trained with {kind}: load it {cure}.")
     view = View(tuple(Field(**_tuples(field)) for field in header["fields"]), header["is_dict"])
-    kind_of_actions = DiscreteActions if "sizes" in header["actions"] else BoxActions
-    return Model.build(cfg, agent, view, kind_of_actions(**_tuples(header["actions"])))
+    return Model.build(cfg, agent, view, _actions(header["actions"]), header.get("agents", 1))
+
+
+def _actions(data: dict[str, Any] | None) -> Any:
+    if data is None:
+        return None
+    if "layout" in data:
+        return MixedActions(
+            _actions(data["box"]), _actions(data["discrete"]), _tuple(data["layout"])
+        )
+    return (DiscreteActions if "sizes" in data else BoxActions)(**_tuples(data))
 
 
 def _structure(cfg: Config, model: Model, origin: dict[str, Any], arrays: Arrays) -> Policy:
@@ -170,4 +180,8 @@ def _structure(cfg: Config, model: Model, origin: dict[str, Any], arrays: Arrays
 
 
 def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}
+    return {name: _tuple(x) for name, x in fields.items()}
+
+
+def _tuple(value: Any) -> Any:
+    return tuple(map(_tuple, value)) if isinstance(value, list) else value

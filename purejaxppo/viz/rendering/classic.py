@@ -54,7 +54,7 @@ def pendulum(obs: np.ndarray, params: Mapping[str, Any]) -> Image.Image:
 
 
 def acrobot(obs: np.ndarray, params: Mapping[str, Any]) -> Image.Image:
-    upper, lower = params["link_length_1"], params["link_length_2"]
+    upper, lower = params["link_length_1"], 1.0  # gymnax's physics never reads the second
     first, second = np.arctan2(obs[1], obs[0]), np.arctan2(obs[3], obs[2])
     elbow = upper * np.array([np.sin(first), -np.cos(first)])
     tip = elbow + lower * np.array([np.sin(first + second), -np.cos(first + second)])

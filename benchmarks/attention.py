@@ -1,0 +1,75 @@
+"""The transformer beside the GRU on a long recall, and its memory: `make bench-attention`."""
+
+import argparse
+import statistics
+import time
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from gymnasium.spaces import Discrete
+
+from benchmarks.common import header, row
+from purejaxppo import Config, TimeStep, evaluate, make_learner, make_train
+
+CUES = 4
+SHARED = {"total_timesteps": 300_000, "num_envs": 32, "num_minibatches": 4, "share_torso": True}
+SHARED |= {"hidden": (32,), "rnn_size": 32, "gamma": 0.999, "lr": 3e-3, "normalize_obs": False}
+
+
+@struct.dataclass
+class Recall:
+    """A cue shows at the first step, and then only noise. Naming it after `delay` steps pays 1."""
+
+    delay: int = 100
+    action_space = Discrete(CUES)
+
+    def reset(self, key: jax.Array) -> tuple:
+        cue = jax.random.randint(key, (), 0, CUES)
+        return (cue, jnp.int32(0)), TimeStep(jnp.append(jax.nn.one_hot(cue, CUES), jnp.zeros(2)))
+
+    def step(self, key: jax.Array, state: tuple, action: jax.Array) -> tuple:
+        cue, time = state[0], state[1] + 1
+        obs = jnp.append(jnp.zeros(CUES), jnp.array([jax.random.uniform(key), time == self.delay]))
+        over = time > self.delay
+        return (cue, time), TimeStep(obs, reward=over & (action == cue), terminated=over)
+
+
+def config(memory: str, window: int = 128, **changes: object) -> Config:
+    own = {"attention_window": window} if memory == "transformer" else {}
+    return Config(**SHARED | own | changes, rnn=memory)
+
+
+def recalled(cfg: Config, seeds: range) -> tuple[list[float], float]:
+    train, shares, seconds = jax.jit(make_train(cfg, env=Recall())), [], []
+    for seed in seeds:
+        began = time.perf_counter()
+        policy = jax.block_until_ready(train(jax.random.key(seed))).policy
+        seconds.append(time.perf_counter() - began)
+        shares.append(float(evaluate(policy, Recall(), jax.random.key(0)).returns.mean()))
+    return shares, statistics.median(seconds)
+
+
+def mebibytes(window: int, steps: int) -> str:
+    """Of an update's temporary arrays, by XLA's analysis."""
+    learner = make_learner(config("transformer", window, num_steps=steps), env=Recall())
+    state = jax.eval_shape(learner.init, jax.random.key(0))
+    found = jax.jit(learner.step).lower(state).compile().memory_analysis()
+    return f"{found.temp_size_in_bytes / 2**20:.0f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3, help="from 0 up. Tuning took 1000 up")
+    args = parser.parse_args()
+    header("memory", "share recalled, by seed", "seconds a seed")
+    for memory in ("transformer", "gru"):
+        shares, seconds = recalled(config(memory), range(args.seeds))
+        row(memory, ", ".join(f"{x:.2f}" for x in shares), f"{seconds:.0f}")
+    header("MiB", "window 64", "window 512")
+    for steps in (128, 1024):
+        row(f"rollout of {steps:,}", mebibytes(64, steps), mebibytes(512, steps))
+
+
+if __name__ == "__main__":
+    main()
