@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmarks.common import header, row, spread, workload
 from benchmarks.sides import check_equal_work, run_side
+from purejaxppo.cli.devices import cores
 
 EPISODES = 32
 TARGETS = {
@@ -69,7 +70,7 @@ def scored(source: str | dict[str, Any], seed: int) -> tuple[float, float, float
 def returns(sources: dict[str, Any], seeds: int) -> None:
     """From seed 0 up. The presets were tuned on seeds from 1000 up."""
     header("settings", "sampled actions", "most likely actions", "seconds a seed")
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as pool:
         jobs = {k: [pool.submit(scored, x, i) for i in range(seeds)] for k, x in sources.items()}
         for name, each in jobs.items():
             *scores, seconds = zip(*(job.result() for job in each), strict=True)

@@ -85,7 +85,7 @@ class Objective(struct.PyTreeNode):
         errors = value_loss(outputs.value, batch.value, batch.target, settings.get("value_clip"))
         error = masked_mean(errors, batch.valid)
         critic = settings["vf_coef"] * error
-        if "critic_l2" in settings:
+        if "critic_l2" in settings:  # the kernels have this too. New terms go in `loss_terms.py`
             squares = sum(jnp.square(x).sum() for x in jax.tree.leaves(params["critic"]))
             critic += settings["critic_l2"] * squares
 

@@ -12,6 +12,7 @@ from purejaxppo.cli.flags import assignment, given_settings, values
 from purejaxppo.cli.own_env import is_own, typed_env
 from purejaxppo.cli.training import new_folder, settings_from
 from purejaxppo.config.files import as_meant
+from purejaxppo.config.presets import find_preset
 from purejaxppo.config.spelling import read_value
 from purejaxppo.experiments.saving.folder import SWEEP, as_folder
 
@@ -19,7 +20,8 @@ from purejaxppo.experiments.saving.folder import SWEEP, as_folder
 def sweep(args: argparse.Namespace) -> int:
     """Train many settings and seeds, and print their summary."""
     grid, random = _searched(args.grid, values), _searched(args.random, _range_or_choices)
-    is_saved = (as_folder(args.sources[0]) / SWEEP).is_file()
+    is_name = args.out and find_preset(args.sources[0])  # even if a folder is called so too
+    is_saved = not is_name and (as_folder(args.sources[0]) / SWEEP).is_file()
     what, out, own_env, envs = _saved(args) if is_saved else _new(args)
     result = purejaxppo.sweep(
         what,

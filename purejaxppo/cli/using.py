@@ -60,6 +60,8 @@ def evaluate(args: argparse.Namespace) -> None:
     if result.broken.any():
         text += " The simulator failed in {broken:,}, which count as the lowest return."
     lines = [text.format(**figures), *(f"{name}: {x:,.5g} an episode" for name, x in info.items())]
+    if len(each := result.agent_returns.mean(0)) > 1 and "return_0" not in info:
+        lines.append(f"By agent: {', '.join(f'{x:,.5g}' for x in each)}.")
     if opponent is not None:
         shares = [float((x > 0).mean()) for x in (returns, returns == 0, -returns)]
         figures |= dict(zip(("won", "drawn", "lost"), shares, strict=True))

@@ -226,16 +226,16 @@ def _checked_opponent(opponent: Any, task: Task) -> Policy | str | None:
 
 
 def _gymnasium_task(policy: Policy, env: Any, changes: Mapping) -> tuple[Task, Scalars]:
-    """As in training, if it goes by the same name. A vector environment is taken as it is."""
+    """The training environment's name takes its parameters, and a function keeps its own."""
     origin = policy.origin
     if isinstance(env, VectorEnv):
         return (task := GymnasiumTask(env, changes, (), None, 1)), task.params
-    if name_of(env) != origin.name:
-        task = GymnasiumTask(env, changes, origin.wrappers, None, origin.action_repeat)
-        return task, task.params
-    timing = origin.max_episode_steps, origin.action_repeat
-    task = GymnasiumTask(env, {**origin.env_params, **changes}, origin.wrappers, *timing)
-    kept = task.params.keys() & policy.env_params.keys() - changes.keys()
+    same = name_of(env) == origin.name
+    inherits = same and isinstance(env, str)
+    given = {**(origin.env_params if inherits else {}), **changes}
+    limit = origin.max_episode_steps if same else None
+    task = GymnasiumTask(env, given, origin.wrappers, limit, origin.action_repeat)
+    kept = task.params.keys() & policy.env_params.keys() - changes.keys() if inherits else ()
     return task, task.params | {name: policy.env_params[name] for name in kept}
 
 

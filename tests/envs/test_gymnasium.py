@@ -176,6 +176,7 @@ def test_evaluation_gives_each_episode_whatever_its_length():
     assert result.lengths.mean() == pytest.approx(2, abs=0.3)
     assert_same(result.returns, result.lengths)
     assert_close(result.info["cost"], (result.lengths - 1) / 2)
+    assert evaluate(policy, functools.partial(Clock, pay=9.0), KEY, num_episodes=1).returns == 27
     cut = evaluate(policy, vector(AutoresetMode.NEXT_STEP), KEY, num_episodes=5, max_steps=2)
     assert_same((cut.lengths, cut.cut), (np.full(5, 2), np.full(5, True)))
     with pytest.raises(ValueError, match="outside jit"):
@@ -249,6 +250,9 @@ def test_a_sweep_ranks_settings_and_opens_again(tmp_path):
     result = sweep(cfg, grid=grid, seeds=2, out=tmp_path, progress=False)
     assert_close(result.summary()["iqm"].to_numpy(), [3, 5, 0.3, 0.5])
     assert load_sweep(tmp_path).best.score.value == 5
+    sweep(small(), env=functools.partial(Clock, pay=5.0), out=tmp_path / "own")
+    with pytest.raises(ValueError, match=r"Clock's pay is 5\.0 there"):
+        sweep(small(), env=functools.partial(Clock, pay=9.0), seeds=2, out=tmp_path / "own")
     ready = sweep(small(), env=vector(AutoresetMode.SAME_STEP), seeds=2, progress=False)
     assert list(ready.runs()["score"]) == [3, 3]
 

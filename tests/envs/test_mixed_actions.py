@@ -39,7 +39,8 @@ class PythonCar(gymnasium.Env):
     observation_space, action_space = Box(0, 1, (1,)), SPACE
 
     def reset(self, *, seed=None, options=None):
-        return np.ones(1, np.float32), {"action_mask": MASK}
+        mask = {"pedal": None, "gear": MASK[:3], "more": (((MASK[3:5], MASK[5:]),), None)}
+        return np.ones(1, np.float32), {"action_mask": mask}
 
     def step(self, action):
         assert action["gear"] < 1

@@ -168,7 +168,9 @@ def test_each_environment_can_start_from_its_own_preset(tmp_path):
     names, sizes = ("CartPole-v1", "Pendulum-v1"), {"num_envs": 2, "num_steps": 32}
     sizes |= {"total_timesteps": 64, "num_minibatches": 2, "eval_episodes": 2}
     configs = [load_config(name, **sizes) for name in names]
+    configs[0] = configs[0].replace(eval_every=1)
     result = sweep(configs, grid={"vf_coef": [0.4]}, out=tmp_path)
+    assert len(result.plot(settings=np.array([0])).axes) == 2
     assert configs[0].gamma != configs[1].gamma
     for name, cfg in zip(names, configs, strict=True):
         assert load_sweep(tmp_path).best_in(name).config == cfg.replace(vf_coef=0.4)

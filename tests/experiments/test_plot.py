@@ -84,20 +84,34 @@ def legend(figure):
 
 
 def test_unlike_runs_are_compared_at_the_same_steps_and_never_beyond_their_own(tmp_path):
-    runs = ramp(tmp_path / "a", 30, 900), ramp(tmp_path / "b", 50, 500, slope=2, lr=0.5)
-    long, short = (line.get_xydata() for line in plot(*runs).axes[0].lines)
-    assert (tuple(long[[0, -1], 0]), tuple(short[[0, -1], 0])) == ((30, 900), (50, 500))
-    assert set(short[:, 0]) == {step for step in long[:, 0] if 50 <= step <= 500}
-    assert_close((long[:, 1], short[:, 1]), (long[:, 0], 2 * short[:, 0]))
+    runs = ramp(tmp_path / "a", 10, 90_000), ramp(tmp_path / "b", 50, 2000, lr=0.5)
+    long, short = (dict(line.get_xydata()) for line in plot(*runs).axes[0].lines)
+    assert (max(long), list(short)) == (90_000, [900, 1800, 2000])
+    # Each logs a stretch's last step, which lies half a stretch above the mean.
+    assert_close(np.array([short[step] - long[step] for step in short]), [20] * 3)
     assert table(*runs).splitlines() == [
-        "| episode_return | CartPole-v1 at 500 steps |",
+        "| episode_return | CartPole-v1 at 2,000 steps |",
         "| --- | ---: |",
-        "| lr=0.001 | 500 |",
-        "| lr=0.5 | 1,000 |",
+        "| lr=0.001 | 1,980 |",
+        "| lr=0.5 | 2,000 |",
     ]
-    assert "| lr=0.5 | 150 |" in table(*runs, step=75)
-    smooth = plot(runs[0], smooth=3).axes[0].lines[0].get_ydata()
-    assert_close(smooth[:4], [30, 45, 60, 90])
+    assert "| lr=0.5 | 150 |" in table(*runs, step=150)
+    smooth = plot(runs[1], smooth=3).axes[0].lines[0].get_ydata()
+    assert_close(smooth[:4], [50, 75, 100, 150])
+
+
+def test_a_run_that_went_on_is_no_worse_for_it(tmp_path):
+    runs = ramp(tmp_path / "a", 10, 1000), ramp(tmp_path / "b", 10, 300_000)
+    assert table(*runs).splitlines()[2:] == ["| a | 1,000 |", "| b | 1,000 |"]
+
+
+def test_a_game_is_shown_by_its_evaluations(tmp_path):
+    write_run(tmp_path, Config(env="pgx/hex"), Manifest(seed=0, seeds=1, own_parts=[]))
+    rows = "0,1,0,1,0,nan", "0,2,0,1,0,0.25", "0,3,0,1,0,nan", "0,4,0,1,0,0.75", "0,5,0,1,0,nan"
+    header = "seed,step,episode_return,episode_count,diverged,eval_return"
+    (tmp_path / "metrics.csv").write_text("\n".join([header, *rows, ""]))
+    assert_close(plot(tmp_path).axes[0].lines[0].get_xydata(), [[2, 0.25], [4, 0.75]])
+    assert table(tmp_path, step=3).endswith("| 0.500 |\n")
 
 
 def test_labels_say_what_differs_and_one_method_keeps_its_colour(tmp_path):

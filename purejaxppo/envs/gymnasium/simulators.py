@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from purejaxppo.envs.gymnasium import SimulatorError
 from purejaxppo.envs.gymnasium.source import described, lacking
-from purejaxppo.envs.gymnasium.wrappers import ENDING, MASK, STEPS
+from purejaxppo.envs.gymnasium.wrappers import ENDING, MASK, STEPS, flat_mask
 
 REWARD, LENGTH, LABEL, INFO = 0, 1, 2, 3  # the columns of `Step.numbers`. `info` goes on from there
 _SECONDS_TO_DIE = 5
@@ -139,13 +139,14 @@ class Simulators:
             return None
         mask = np.ones((self.count, self._choices), bool)
         for row in np.flatnonzero(info.get(f"_{MASK}", ~self._never)) if MASK in info else ():
-            given = info[MASK][row]
-            given = np.hstack(given) if isinstance(given, tuple) else given
+            each = info[MASK]  # a vector environment keeps a dict's parts apart
+            own = {k: x[row] for k, x in each.items()} if isinstance(each, Mapping) else each[row]
+            given = flat_mask(own, self.envs.single_action_space)
             if np.shape(given) != (self._choices,):
                 raise SimulatorError(
                     f"info[{MASK!r}] has shape {np.shape(given)}; it must be {(self._choices,)}."
                 )
-            mask[row] = np.greater(given, 0)
+            mask[row] = given
         return mask
 
     def _numbers(self, reward: Any, info: Mapping[str, Any]) -> np.ndarray:

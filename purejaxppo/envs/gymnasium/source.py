@@ -60,8 +60,9 @@ def name_of(env: Any) -> str:
     """Only one with the prefix can be built again."""
     if isinstance(env, str):
         return f"{PREFIX}/{spec_of(env).id}"
-    while isinstance(env, functools.partial):
-        env = env.func
+    if isinstance(env, functools.partial):  # as of `gymnasium.make` and a name
+        texts = [x.replace("/", " ") for x in env.args if isinstance(x, str)]
+        return " ".join([name_of(env.func), *texts])
     return getattr(env, "__name__", type(env).__name__)
 
 

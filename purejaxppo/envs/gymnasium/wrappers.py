@@ -33,7 +33,7 @@ class Repeated(gymnasium.Wrapper):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict]:
         obs, info = self.env.reset(**arguments)
-        return obs, _mask_of(info)
+        return obs, _mask_of(info, self.action_space)
 
     def step(self, action: Any) -> tuple:
         total, sums = 0.0, dict[str, float]()
@@ -47,7 +47,7 @@ class Repeated(gymnasium.Wrapper):
                     sums[name] = float(value) + (name != ENDING) * sums.get(name, 0.0)
             if terminated or truncated:
                 break
-        return obs, total, terminated, truncated, sums | _mask_of(info)
+        return obs, total, terminated, truncated, sums | _mask_of(info, self.action_space)
 
 
 class History(gymnasium.Wrapper):
@@ -139,9 +139,21 @@ def _idle(space: Any) -> Any:
     return np.clip(middle, space.low, space.high).astype(space.dtype)
 
 
-def _mask_of(info: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Gymnasium gives a MultiDiscrete's as a tuple, and we take the choices end to end."""
-    return {MASK: np.hstack(info[MASK]) > 0} if MASK in info else {}
+def _mask_of(info: Mapping[str, Any], space: Any) -> dict[str, np.ndarray]:
+    return {MASK: flat_mask(info[MASK], space)} if MASK in info else {}
+
+
+def flat_mask(mask: Any, space: Any) -> np.ndarray:
+    """The choices end to end. Gymnasium's own form has a part for each, and None for a Box."""
+    if isinstance(mask, Mapping):
+        parts = [(mask.get(name), part) for name, part in space.items()]
+    elif isinstance(mask, tuple):
+        parts = list(zip(mask, getattr(space, "spaces", [space] * len(mask)), strict=True))
+    elif mask is None:
+        return np.ones(0 if isinstance(space, spaces.Box) else spaces.flatdim(space), bool)
+    else:
+        return np.ravel(mask) > 0
+    return np.concatenate([flat_mask(*part) for part in parts])
 
 
 def _attribute(env: gymnasium.Env, name: str) -> Any:

@@ -127,8 +127,8 @@ def _curves(
 ) -> None:
     panels = by_env(series)
     for axes, (env, own) in zip(page.wrapped(len(panels)), panels.items(), strict=True):
-        curves = at_same_steps([x.curve(metric) for x in own], smooth)
-        for one, (steps, values) in zip(own, curves, strict=True):
+        curves = at_same_steps(own, metric, smooth)
+        for one, (steps, values, _) in zip(own, curves, strict=True):
             estimate = estimates.iqm([values.T]) if steps.size else estimates.Estimate([], [], [])
             draw_band(axes, steps, estimate, looks[one.label])
         page.name(axes, env, "environment steps", measure)

@@ -8,8 +8,15 @@ from typing import Any
 from purejaxppo.experiments.comparing.series import Series, by_env
 
 # They change no curve, or the axis shows them.
-_UNSAID = ("env", "kernels", "vectorization_mode", "num_devices", "total_timesteps")
-_UNSAID_PREFIX = "eval_"
+_UNSAID = (
+    "env",
+    "kernels",
+    "vectorization_mode",
+    "num_devices",
+    "total_timesteps",
+    "eval_every",
+    "eval_episodes",
+)
 _MOST_NAMES = 3  # beyond the swept ones. With more, a folder's name says it better
 
 
@@ -60,7 +67,7 @@ def differing(series: Sequence[Series]) -> list[str]:
         # Within a sweep, only its swept names can differ.
         each = {(one.source, one.swept): one for one in own}.values()
         for name in swept | dict.fromkeys(name for one in each for name in one.settings):
-            if name in swept or not (name in _UNSAID or name.startswith(_UNSAID_PREFIX)):
+            if name in swept or name not in _UNSAID:
                 compared = own if name in swept else each
                 if len({short(x.settings.get(name, "default"), 17) for x in compared}) > 1:
                     found[name] = None

@@ -1,6 +1,7 @@
 """`Series`: the seeds of one setting in one environment, be they a run's or a sweep's."""
 
 import dataclasses
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from purejaxppo.config.validators import unknown_name
+from purejaxppo.experiments.logs.thinning import Thinned
 from purejaxppo.viz import POINTS
 
 SCORE = "score"  # the metric that only a sweep has: its evaluation after training
@@ -19,6 +21,9 @@ _RETURNS = (SCORE, "episode_return", "eval_return")
 class Curve(NamedTuple):
     steps: np.ndarray  # [points]
     values: np.ndarray  # [seeds, points], and NaN where a seed has nothing new
+    weights: np.ndarray | None = (
+        None  # of each value in a mean. By default, the steps that it covers
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,14 +40,9 @@ class Series:
     label: str = ""
 
     def curve(self, metric: str) -> Curve:
-        """Without gaps, and from where every seed has a value to where the last new one came."""
         if metric not in self.metrics():
             raise ValueError(f"{self.source}: {unknown_name('metric', metric, self.metrics())}")
-        steps, values = self.read(metric)
-        new = np.isfinite(values).any(axis=0)
-        values = pd.DataFrame(values[:, new]).ffill(axis=1).to_numpy(float)
-        known = np.isfinite(values).all(axis=0)
-        return Curve(steps[new][known], values[:, known])
+        return self.read(metric)
 
 
 def by_env(series: Sequence[Series]) -> dict[str, list[Series]]:
@@ -57,30 +57,73 @@ def usual_metric(series: Sequence[Series], scored: bool) -> str:
     lengths = {(x.env, x.settings["total_timesteps"]) for x in series}
     if scored and len(lengths) == len(by_env(series)) and all(x.scores is not None for x in series):
         return SCORE
-    shared = (name for name in _RETURNS[1:] if all(name in x.metrics() for x in series))
-    return next(shared, _RETURNS[1])
+    # Against itself, a player's mean return in training is always 0.
+    games = any(x.settings["eval_opponent"] or x.env.startswith("pgx/") for x in series)
+    names = ("eval_return", "episode_return")[:: 1 if games else -1]
+    metric = next((x for x in names if all(x in one.metrics() for one in series)), "episode_return")
+    if games and metric != names[0]:
+        warnings.warn("Without eval_every, a game has only the returns of self-play.", stacklevel=1)
+    return metric
 
 
-def at_same_steps(curves: Sequence[Curve], smooth: int, until: float = np.inf) -> list[Curve]:
-    """Each is interpolated within its own span, and then averaged over its last `smooth` points."""
-    spans = [curve.steps for curve in curves if curve.steps.size]
-    grid = spans[0] if spans else np.zeros(0)
-    if not all(np.array_equal(steps, grid) for steps in spans):
-        ends = [step for steps in spans for step in steps[[0, -1]]]
-        grid = np.union1d(np.linspace(min(ends), max(ends), POINTS).round(), ends)
-    if np.isfinite(until):
-        grid = np.append(grid[grid < until], until)
+def at_same_steps(
+    series: Sequence[Series], metric: str, smooth: int, until: int | None = None
+) -> list[Curve]:
+    """At most about `POINTS` each, within its own span, and averaged over the last `smooth`.
+
+    A logged value is a mean over the steps since the one before. So each point is a mean over a
+    stretch, the same for all. Evaluations are of single moments, and are interpolated.
+    """
+    curves, moments = [one.curve(metric) for one in series], metric.startswith("eval_")
+    if moments:
+        curves = [_with_values(curve) for curve in curves]
+    spans = [curve.steps for curve in curves if curve.steps.size] or [np.ones(1)]
+    if until is None and all(np.array_equal(steps, spans[0]) for steps in spans):
+        ends = spans[0][Thinned(len(spans[0])).ends - 1]
+        starts = np.append(0, ends[:-1])
+    else:
+        last = until or max(steps[-1] for steps in spans)
+        coarsest = max(np.diff(steps, prepend=0).max() for steps in spans)
+        width = max(last / POINTS, 1 if moments else coarsest)
+        ends = np.union1d(np.arange(last, 0, -width).round(), [steps[-1] for steps in spans])
+        ends = ends[ends <= last]
+        starts = np.maximum(ends - width, 0)
 
     def one(curve: Curve) -> Curve:
         if not curve.steps.size:
             return curve
-        steps = grid[(curve.steps[0] <= grid) & (grid <= curve.steps[-1])]
-        values = np.array([np.interp(steps, curve.steps, row) for row in curve.values])
+        own = (curve.steps[0] <= ends) & (ends <= curve.steps[-1])
+        if moments:
+            values = np.array([np.interp(ends[own], curve.steps, row) for row in curve.values])
+        else:
+            values = _means(curve, starts[own], ends[own])
+        steps, values, _ = _with_values(Curve(ends[own], values), holding=not moments)
         if smooth > 1:
             values = pd.DataFrame(values.T).rolling(smooth, min_periods=1).mean().to_numpy().T
         return Curve(steps, values)
 
     return list(map(one, curves))
+
+
+def _means(curve: Curve, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """[seeds, stretches], from running sums. A stretch without a value has NaN."""
+    edges, known = np.append(0, curve.steps), np.isfinite(curve.values)
+    weights = known * (np.diff(edges) if curve.weights is None else curve.weights).astype(float)
+
+    def within(amounts: np.ndarray) -> np.ndarray:
+        sums = np.pad(amounts.cumsum(axis=1), ((0, 0), (1, 0)))
+        return np.array([np.interp(ends, edges, x) - np.interp(starts, edges, x) for x in sums])
+
+    weight = within(weights)
+    return within(np.where(known, curve.values, 0) * weights) / np.where(weight > 0, weight, np.nan)
+
+
+def _with_values(curve: Curve, holding: bool = False) -> Curve:
+    """From where every seed has a value. `holding` keeps the points at which none has a new one."""
+    new = np.isfinite(curve.values).any(axis=0) | holding
+    values = pd.DataFrame(curve.values[:, new]).ffill(axis=1).to_numpy(float)
+    known = np.isfinite(values).all(axis=0)
+    return Curve(curve.steps[new][known], values[:, known])
 
 
 class Finals(NamedTuple):
@@ -100,17 +143,17 @@ def finals(series: Sequence[Series], metric: str, smooth: int, step: int | None)
             )
         values = {x: np.asarray(x.scores) for x in series}
     else:
-        curves = [x.curve(metric) for x in series]
-        for one, curve in zip(series, curves, strict=True):
-            if not curve.steps.size:
-                raise ValueError(f"{one.source} has no value of {metric} yet: try another metric.")
-        first, last = max(x.steps[0] for x in curves), min(x.steps[-1] for x in curves)
-        if not first <= (step := int(last) if step is None else step) <= last:
-            raise ValueError(
-                f"In {series[0].env}, step {step:,} is not one at which all have a value of "
-                f"{metric}: one has none before {first:,}, and one none after {last:,}."
-            )
-        each = at_same_steps(curves, smooth, step)
+        spans = [x.curve(metric) for x in series]
+        spans = list(map(_with_values, spans)) if metric.startswith("eval_") else spans
+        last = int(min(x.steps.max(initial=0) for x in spans))
+        step = last if step is None else step
+        each = at_same_steps(series, metric, smooth, min(step, last))
+        for one, curve in zip(series, each, strict=True):
+            if not curve.steps.size or step > last:
+                raise ValueError(
+                    f"{one.source} cannot be compared at step {step:,}: it has no value of "
+                    f"{metric} by then, or another in {one.env} has none after {last:,}."
+                )
         values = {one: curve.values[:, -1] for one, curve in zip(series, each, strict=True)}
     if metric in _RETURNS:
         floor = min(x.min() for x in values.values())

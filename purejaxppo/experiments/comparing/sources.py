@@ -9,7 +9,7 @@ import pandas as pd
 
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.experiments.comparing.series import Curve, Series
-from purejaxppo.experiments.logs.thinning import Thinned
+from purejaxppo.experiments.logs.thinning import PER_EPISODE
 from purejaxppo.experiments.saving.arrays import read_archive
 from purejaxppo.experiments.saving.folder import (
     METRICS,
@@ -47,32 +47,26 @@ def _of_run(folder: Path) -> Series:
     table = _table(folder / METRICS)
 
     def read(metric: str) -> Curve:
-        names = list(dict.fromkeys([metric, "episode_count"]))
-        rows = table.dropna(subset=metric)
-        if rows.empty:
+        if table[metric].isna().all():
             raise ValueError(
                 f"{folder / METRICS} has no value of {metric} yet: try another metric."
             )
-        wide = rows.pivot_table(names, "seed", "step", "last", dropna=False)
-        thinned = Thinned(len(steps := wide[metric].columns.to_numpy()))
-        thinned.add(0, {metric: wide[metric].to_numpy(float)} | _counts(wide))
-        return Curve(steps[thinned.ends - 1], thinned.means()[metric])
+        rows = table.drop_duplicates(["seed", "step"], keep="last").set_index(["seed", "step"])
+        values, counts = (rows[name].unstack() for name in (metric, "episode_count"))
+        weights = counts.fillna(0).to_numpy() if metric.startswith(PER_EPISODE) else None
+        return Curve(values.columns.to_numpy(), values.to_numpy(float), weights)
 
     return Series(
         source=folder,
         setting=object(),
         env=bare_name(env or "your own environment"),
-        settings=flat_settings(cfg),
+        settings=flat_settings(cfg) | {"deterministic": True},
         swept=(),
         diverged=table.groupby("seed")["diverged"].max().to_numpy() > 0,
         scores=None,
         metrics=lambda: list(table.columns[2:]),
         read=read,
     )
-
-
-def _counts(wide: pd.DataFrame) -> dict[str, Any]:
-    return {"episode_count": wide["episode_count"].fillna(0).to_numpy(float)}
 
 
 def _table(path: Path) -> pd.DataFrame:

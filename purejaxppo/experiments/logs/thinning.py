@@ -6,7 +6,7 @@ import numpy as np
 
 from purejaxppo.viz import POINTS
 
-_PER_EPISODE = ("episode_return", "episode_length", "episode_info/")
+PER_EPISODE = ("episode_return", "episode_length", "episode_info/")
 
 
 class Thinned:
@@ -23,7 +23,7 @@ class Thinned:
         points = np.arange(done, done + count) * self._points // self._updates
         for name, values in columns.items():
             known = np.isfinite(values)
-            weights = known * (columns["episode_count"] if name.startswith(_PER_EPISODE) else 1)
+            weights = known * (columns["episode_count"] if name.startswith(PER_EPISODE) else 1)
             sums = self._sums.setdefault(name, np.zeros((2, self._points, runs)))
             np.add.at(sums[0], points, (np.where(known, values, 0.0) * weights).T)
             np.add.at(sums[1], points, weights.T)

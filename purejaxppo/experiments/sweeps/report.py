@@ -15,9 +15,6 @@ from purejaxppo.files import write_text
 def write_report(folder: Path, result: Sweep, own_parts: list[str], swept: bool) -> None:
     _write_table(folder / RUNS, result.runs())
     _write_table(folder / SUMMARY, result.summary())
-    result.plot(folder / CURVES)
-    if swept:
-        result.plot_sensitivity(folder / SENSITIVITY)
     # As a run's folder, which every command takes. If the user has trained it on, it is theirs.
     if result.has_best and not (folder / BEST / CHECKPOINTS).exists():
         best = result.best
@@ -25,6 +22,9 @@ def write_report(folder: Path, result: Sweep, own_parts: list[str], swept: bool)
         write_run(
             folder / BEST, best.config, Manifest(seed=best.seed, seeds=1, own_parts=own_parts)
         )
+    result.plot(folder / CURVES)
+    if swept:
+        result.plot_sensitivity(folder / SENSITIVITY)
 
 
 def _write_table(path: Path, table: pd.DataFrame) -> None:

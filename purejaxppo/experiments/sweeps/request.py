@@ -1,6 +1,7 @@
 """From the arguments of `sweep` to a plan."""
 
 import dataclasses
+import inspect
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from purejaxppo.config.config import Config
 from purejaxppo.config.mappings import as_config
 from purejaxppo.config.validators import FLAG, seed_range
 from purejaxppo.envs.gymnasium.source import is_gymnasium
-from purejaxppo.envs.parameters import parameters
+from purejaxppo.envs.parameters import dataclass_parameters, parameters
 from purejaxppo.envs.registry import as_env
 from purejaxppo.experiments.saving.folder import SWEEP
 from purejaxppo.experiments.sweeps.groups import environments
@@ -99,9 +100,15 @@ def plain_fields(objects: Objects, parts: Parts, swept: Collection[str]) -> dict
     """Of users' objects, what a file can hold. A change in their code cannot be noticed."""
     found: dict[str, Any] = {}
     for name, env in objects.items():
-        if env is not None and not isinstance(env, str) and not is_gymnasium(env):
-            own = parameters(as_env(env, {})).items()
-            found |= {f"{name}'s {k}": x for k, x in own if PARAMETER + k not in swept}
+        own: dict[str, Any] = {}
+        if is_gymnasium(env) and callable(env):
+            own = {k: x.default for k, x in inspect.signature(env).parameters.items()}
+        elif env is not None and not isinstance(env, str) and not is_gymnasium(env):
+            own = parameters(as_env(env, {}))
+        found |= {f"{name}'s {k}": x for k, x in own.items() if PARAMETER + k not in swept}
+    for role, module in dataclass_parameters(parts.get("agent")).items():
+        found[f"the {role}"] = type(module).__name__
+        found |= {f"the {role}'s {k}": x for k, x in dataclass_parameters(module).items()}
     extensions = parts.get("extensions")
     for name, extension in extensions.items() if isinstance(extensions, Mapping) else ():
         found[f"the extension {name}"] = type(extension).__name__

@@ -25,6 +25,7 @@ from purejaxppo.maths.estimates import Estimate, iqm, probability_of_improvement
 from purejaxppo.train.scores import Score
 
 _MOST_SHOWN = 8
+_RETURN = "return"  # the curve that follows a run's score, whichever metric that is
 
 
 class Sweep:
@@ -97,7 +98,7 @@ class Sweep:
         table = self.runs().drop(columns=["score", "diverged", "broken"], errors="ignore")
         table = table.loc[table.index.repeat([len(x.steps) for x in outcomes])]
         # A swept `lr` keeps its column.
-        name = f"metric/{metric}" if metric in table else metric or "return"
+        name = f"metric/{metric}" if metric in table else metric or _RETURN
         steps = np.concatenate([x.steps for x in outcomes])
         return table.reset_index(drop=True).assign(step=steps, **{name: np.concatenate(filled)})
 
@@ -138,8 +139,10 @@ class Sweep:
         if settings is not None:
             self._check_numbers(settings)
         if how.get("metric") is None and how.get("kind", "curves") == "curves":
-            how["metric"] = curve_metric(self._plan.base)
-        return drawn(self.series(settings), out, most=None if settings else _MOST_SHOWN, **how)
+            own = {curve_metric(cell.cfg) for cell in self._plan.cells}
+            how["metric"] = own.pop() if len(own) == 1 else _RETURN
+        most = _MOST_SHOWN if settings is None else None
+        return drawn(self.series(settings), out, most=most, **how)
 
     def plot_sensitivity(self, out: PathLike | None = None, **how: Any) -> Figure:
         """Each setting's score against each swept name."""
@@ -159,7 +162,9 @@ class Sweep:
                         source=self._store.folder,
                         setting=(id(self), number),
                         env=bare_name(env),
-                        settings=flat_settings(plan.cells[cell].cfg) | own,
+                        settings=flat_settings(plan.cells[cell].cfg)
+                        | own
+                        | {"deterministic": plan.deterministic},
                         swept=tuple(own),
                         diverged=self._diverged[row, number],
                         scores=self._raw[row, number],
@@ -241,7 +246,7 @@ class Sweep:
         return Best(cfg, policy, plan.seeds[median], score, setting, changes)
 
     def _metrics(self, cells: Iterable[int]) -> list[str]:
-        names: dict[str, Any] = {}
+        names: dict[str, Any] = {_RETURN: None}
         for cell in cells:
             names[curve_metric(self._plan.cells[cell].cfg)] = None
             for run in self._plan.runs(cell):
@@ -249,7 +254,7 @@ class Sweep:
         return list(names)
 
     def _values(self, cell: int, outcome: Outcome, metric: str | None) -> np.ndarray | None:
-        if metric in (None, curve_metric(self._plan.cells[cell].cfg)):
+        if metric in (None, _RETURN, curve_metric(self._plan.cells[cell].cfg)):
             return outcome.curve
         return outcome.metrics[outcome.names[metric]] if metric in outcome.names else None
 
