@@ -30,7 +30,8 @@ test-newest: $(VENV)/ready
 	$(PYTEST) -m newest
 
 test-long: $(VENV)/ready
-	$(PYTEST) -m long
+	$(HASTY) $(PYTEST) -m "long and not (optimised or install)"
+	$(PYTEST) -m "long and (optimised or install)"
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from benchmarks.common import header, row
 from purejaxppo import Config, TimeStep, evaluate, make_learner, make_train
 
 CUES = 4
-SHARED = {"total_timesteps": 300_000, "num_envs": 32, "num_minibatches": 4, "share_torso": True}
+SHARED = {"total_timesteps": 600_000, "num_envs": 32, "num_minibatches": 4, "share_torso": True}
 SHARED |= {"hidden": (32,), "rnn_size": 32, "gamma": 0.999, "lr": 3e-3, "normalize_obs": False}
 
 

@@ -1,15 +1,23 @@
 env: pgx/kuhn_poker
 env_params:
   show_player: true
-total_timesteps: 5_000_000
-num_envs: 512
+total_timesteps: 6_000_000
+num_envs: 128
 num_steps: 32
-hidden: [32]
+# PPO's self-play circles around the equilibrium here, where small natural steps settle.
+algorithm: trpo
+max_kl: 2.0e-5
+cg_damping: 0.01
+cg_steps: 5
+lr: 0.01
+hidden: [16]
+num_minibatches: 1
 update_epochs: 1
-num_minibatches: 4
 gamma: 1.0
-ent_coef: 0.03
-lr: 0.003
+gae_lambda: 1.0
+ent_coef: 0.2
+final_ent_coef: 0.03
 normalize_obs: false
 normalize_reward: false
-eval_every: 20
+normalize_advantages: null
+eval_every: 100

@@ -22,6 +22,14 @@ def annealed_share(cfg: Config, update: Array) -> Array:
     return (jnp.maximum(cfg.num_updates - update, 0) / cfg.num_updates).astype(jnp.float32)
 
 
+def scheduled(cfg: Config, settings: Scalars, update: Array) -> Scalars:
+    """One update's settings: `ent_coef` on its way to any `final_ent_coef`."""
+    if "final_ent_coef" not in settings:
+        return settings
+    first, share = settings["ent_coef"], jnp.minimum(update / cfg.num_updates, 1)
+    return settings | {"ent_coef": first + share * (settings["final_ent_coef"] - first)}
+
+
 def learning_rates(settings: Scalars, anneal: Array, factor: Array | float = 1.0) -> Scalars:
     """The rate of each group of parameters. Every learning rate is worked out here.
 

@@ -113,6 +113,9 @@ class Config:
     clip_eps: float | None = _traced(0.2, optional(POSITIVE), "The probability ratio's clip.")
     value_clip: float | None = _traced(None, optional(POSITIVE), "The clip on a value's change.")
     ent_coef: float | None = _traced(0.0, optional(NUMBER), "The entropy bonus's weight.")
+    final_ent_coef: float | None = _traced(
+        None, optional(NUMBER), "Move that weight linearly to this one over the run."
+    )
     vf_coef: float = _traced(0.5, NON_NEGATIVE, "The value loss's weight.")
     extra_coef: float | None = _traced(
         None, optional(NUMBER), "A factor on your `extra_loss`, so that it can be swept."

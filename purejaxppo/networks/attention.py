@@ -82,8 +82,9 @@ class Transformer(nn.Module):
         return x + update * (new - x)
 
     def _recency(self) -> np.ndarray:
-        """[H, W + 1], oldest first. The first head starts even, and each next looks nearer."""
-        slopes = np.append(0, 4.0 ** -np.linspace(2, 0, self.heads - 1))
+        """[H, W + 1], oldest first. Half the heads start even, and the others look near."""
+        near = self.heads // 2
+        slopes = np.append(np.zeros(self.heads - near), 4.0 ** -np.linspace(0, 1.5, near))
         return (slopes[:, None] * np.arange(-self.window, 1)).astype(np.float32)
 
 

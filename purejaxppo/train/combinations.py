@@ -52,6 +52,8 @@ def _update(cfg: Config, own_optimizer: bool, own_rule: bool) -> Iterator[str]:
             yield "TRPO cannot use share_torso: fitting the critic would move the policy unchecked."
         for name in controls:
             yield f"{name} steers PPO's steps; TRPO's are bounded by max_kl."
+    if cfg.final_ent_coef is not None and cfg.ent_coef is None:
+        yield "final_ent_coef is where ent_coef goes, which is off."
     if cfg.lr_halve_after is not None and cfg.target_kl is None:
         yield "lr_halve_after counts the stops of target_kl, which is off."
     if own_rule:

@@ -11,7 +11,7 @@ from purejaxppo.algorithms.advantages import make_batch
 from purejaxppo.algorithms.loss import Objective
 from purejaxppo.algorithms.loss_terms import LossTerms
 from purejaxppo.algorithms.minibatches import Minibatches
-from purejaxppo.algorithms.optimizer import annealed_share
+from purejaxppo.algorithms.optimizer import annealed_share, scheduled
 from purejaxppo.algorithms.scaling import (
     in_critic_units,
     scale_rewards,
@@ -92,7 +92,8 @@ class Learner:
     def update(self, state: State, rollout: Rollout) -> tuple[State, Metrics]:
         """Learn from a rollout of the present policy, and report."""
         chex.assert_equal_shape([rollout.reward, rollout.value, rollout.log_prob, rollout.valid])
-        cfg, settings, policy = self.cfg, state.settings, self.in_training(state)
+        cfg, policy = self.cfg, self.in_training(state)
+        settings = scheduled(cfg, state.settings, state.update)
         before, key = state.with_next_key()
 
         # 1. Estimate advantages and value targets.

@@ -103,3 +103,12 @@ def test_the_critics_rate_is_its_own_and_critic_l2_shrinks_only_the_critic():
     plain, decayed = (train(KEY, lr=0.0, critic_l2=l2).policy.params for l2 in (0.0, 10.0))
     assert optax.tree.norm(decayed["critic"]) < 0.85 * optax.tree.norm(plain["critic"])
     assert_same(decayed["actor"], plain["actor"])
+
+
+def test_the_entropys_weight_moves_to_its_final_value():
+    def update(params, state, batch, context):
+        return params, state, {"weight": context.settings["ent_coef"]}
+
+    cfg = small(4, ent_coef=0.5, final_ent_coef=0.1)
+    out = trained(cfg, env=Walk(), update_rule=(lambda params: (), update))
+    assert_close(out.metrics.info["weight"], [0.5, 0.4, 0.3, 0.2])

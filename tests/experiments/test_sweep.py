@@ -250,6 +250,7 @@ def test_a_mistake_shows_before_any_compilation(tmp_path, fleets, arguments, cau
 
 
 @pytest.mark.long
+@pytest.mark.optimised
 def test_it_finds_the_rate_that_learns_cartpole_under_the_swept_gravity():
     cfg = load_config("CartPole-v1", total_timesteps=40_000)
     grid = {"lr": [1e-6, 1e-3], "env_params.gravity": [5000.0, 9.0]}

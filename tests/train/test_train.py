@@ -88,6 +88,7 @@ def test_every_ratio_of_the_first_minibatch_is_one_while_observations_drift():
 
 
 ALL_ON = {
+    "final_ent_coef": 0.3,
     "value_clip": 0.01,
     "clip_eps": 0.01,
     "ent_coef": 0.01,
