@@ -6,6 +6,7 @@ wrappers:
 max_episode_steps: null
 action_repeat: 1
 stagger_starts: false
+vectorization_mode: sync
 total_timesteps: 192
 num_envs: 4
 num_steps: 8
@@ -17,6 +18,9 @@ eval_every: 2
 eval_episodes: 2
 eval_env_params: {}
 score: null
+eval_opponent: null
+opponent_pool: null
+opponent_every: 10
 algorithm: ppo
 extensions:
 - RND: {width: 2}
@@ -25,6 +29,7 @@ gae_lambda: 0.95
 clip_eps: 0.2
 value_clip: null
 ent_coef: 0.0
+final_ent_coef: null
 vf_coef: 0.5
 extra_coef: null
 explore_coef: null
@@ -59,6 +64,9 @@ share_torso: false
 rnn: gru
 rnn_size: 2
 rnn_layers: 1
+attention_window: 64
+attention_heads: 4
+share_agents: true
 action_dist: gaussian
 init_std: 0.5
 min_std: null

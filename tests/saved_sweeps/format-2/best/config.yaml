@@ -5,6 +5,7 @@ wrappers:
 max_episode_steps: null
 action_repeat: 1
 stagger_starts: false
+vectorization_mode: sync
 total_timesteps: 64
 num_envs: 4
 num_steps: 8
@@ -16,6 +17,9 @@ eval_every: null
 eval_episodes: 4
 eval_env_params: {}
 score: null
+eval_opponent: null
+opponent_pool: null
+opponent_every: 10
 algorithm: ppo
 extensions: []
 gamma: 0.99
@@ -23,6 +27,7 @@ gae_lambda: 0.95
 clip_eps: 0.1
 value_clip: null
 ent_coef: 0.0
+final_ent_coef: null
 vf_coef: 0.5
 extra_coef: null
 explore_coef: null
@@ -57,6 +62,9 @@ share_torso: false
 rnn: null
 rnn_size: 64
 rnn_layers: 1
+attention_window: 64
+attention_heads: 4
+share_agents: true
 action_dist: gaussian
 init_std: 0.5
 min_std: null
