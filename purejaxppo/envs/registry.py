@@ -35,6 +35,7 @@ _SAFE_TEXT = {
     "jaxmarl": ("action_type", "act_type", "observation_type", "layout"),
     "navix": ("observation_fn",),
 }
+_YIELDING = ("pgx",)  # to a suite that a user registered under that prefix before we had it
 _ENTRY_POINTS = "purejaxppo.suites"
 
 
@@ -70,7 +71,7 @@ def register_suite(prefix: str, environments: Mapping[str, Callable[..., Any]]) 
     for name in (prefix, *environments):
         if not isinstance(name, str) or not name or {"/", ":"} & set(name):
             raise ValueError(f"The name {name!r} is not allowed: it must be text without / or :.")
-    if prefix in (*CORE, *_EXTRAS, gymnasium.PREFIX):
+    if prefix in (*CORE, *_EXTRAS, gymnasium.PREFIX) and prefix not in _YIELDING:
         raise ValueError(f"The prefix {prefix!r} is that of a built-in suite: choose another.")
     _registered[prefix] = _Registered(dict(environments))
 
@@ -84,7 +85,7 @@ def _suite(prefix: str) -> Any:
     # Each takes seconds to import, and some start JAX's backend.
     if prefix in CORE:
         return import_module(f"{__package__}.suites.{prefix}")
-    if prefix in _EXTRAS:
+    if prefix in _EXTRAS and prefix not in _registered:
         return require(f"{__package__}.suites.{prefix}", extra=prefix)
     if prefix not in _registered:
         if prefix not in prefixes():

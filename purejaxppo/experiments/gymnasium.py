@@ -96,7 +96,7 @@ class GymnasiumRuns(ParallelRuns):
     def _begin(self) -> Any:
         def begin(state: State) -> tuple:
             state, key = state.with_next_key()
-            policy = self.learner.in_training(state)
+            policy = self.learner.kernels.acting(self.learner.in_training(state))
             return state, jax.random.key_data(key), policy, state.carry["actor"]
 
         return self._jitted("begin", begin, (self._states, *[self._others] * 3))

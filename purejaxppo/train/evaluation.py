@@ -53,6 +53,8 @@ def evaluate(
     seat i modulo their number.
     """
     check_single(policy, "evaluate")
+    if is_gymnasium(env) and is_traced((policy, key)):
+        raise ValueError("A Gymnasium environment runs in Python: evaluate outside jit and vmap.")
     task, params = resolve(policy, env, env_params)
     return played(
         policy,
@@ -111,8 +113,6 @@ def played(
     if not isinstance(task, GymnasiumTask):
         how |= {"random": True} if isinstance(opponent, str) else {"opponent": opponent}
         return play(policy, params, key, task=task, max_steps=max_steps, **how)
-    if is_traced((policy, key)):
-        raise ValueError("A Gymnasium environment runs in Python: evaluate outside jit and vmap.")
     how |= {
         "num_envs": num_envs,
         "stop_at": max_steps or max(DEFAULT_MAX_STEPS, task.limit({}) or 0),

@@ -5,6 +5,7 @@ It stands in for `learner.collect`. The rollout that it gives goes to the same `
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from purejaxppo.trees import add_axis, select, take, zeros_like
 from purejaxppo.types import Array, Evaluation, PyTree, Report, Rollout, Scalars, TimeStep
 
 _NOISE_BLOCK = 256  # steps whose randomness is drawn in one go
+_SMALL = 2**14  # numbers in an array
 _SEED_STREAM = 2**30  # of a key, whose lower streams give the blocks
 
 
@@ -42,20 +44,28 @@ class Actor:
 
     def __init__(self, policy: Policy, key: Array | None, count: int, memory: PyTree) -> None:
         """Without a key, it takes the most likely action."""
-        # Taking a policy apart at each step would cost more than its network.
-        self._arrays, structure = jax.tree.flatten(jax.device_put(policy))
-        self._act, self._memory = _acting(structure), memory
+        # For a small network, each array that goes in or out costs more than its arithmetic.
+        arrays, structure = jax.tree.flatten(jax.device_get(policy))
+        shapes = tuple(x.shape if _is_small(x) else None for x in arrays)
+        small = np.concatenate([x.ravel() for x in arrays if _is_small(x)])
+        self._arrays = jax.device_put([small, *(x for x in arrays if not _is_small(x))])
+        self._act, self._memory = _acting(structure, shapes), memory
+        specs = jax.tree.leaves(policy.model.actions.spec)
+        self._structure: Any = jax.tree.structure(policy.model.actions.spec)
+        self._shapes = [(count, *spec.shape) for spec in specs]
+        self._ends = np.cumsum([0, *(spec.size for spec in specs)]).tolist()
         self._noises: Iterator = itertools.repeat(None)
         if key is not None:
             blocks = (jax.device_get(_noise(policy, key, i, count)) for i in itertools.count())
             self._noises = (row for block in blocks for row in zip(*block, strict=True))
 
-    def __call__(self, simulators: Simulators) -> tuple[Array, PyTree]:
-        """The samples, and the actions that they stand for."""
+    def __call__(self, simulators: Simulators) -> tuple[np.ndarray, PyTree]:
+        """The samples as floats [N, D], and the actions that they stand for."""
         seen = simulators.obs, simulators.mask, simulators.start
-        noise = next(self._noises)
-        sample, action, self._memory = self._act(self._arrays, *seen, self._memory, noise)
-        return sample, action
+        both, self._memory = self._act(self._arrays, *seen, self._memory, next(self._noises))
+        both, ends = np.asarray(both), self._ends
+        parts = [both[:, ends[i] : ends[i + 1]].reshape(x) for i, x in enumerate(self._shapes)]
+        return both[:, ends[-1] :], self._structure.unflatten(parts)
 
 
 def record(
@@ -66,9 +76,10 @@ def record(
     for _ in range(steps):
         seen = simulators.obs, simulators.mask, simulators.start
         sample, action = actor(simulators)
-        rows.append(Record(*seen, np.asarray(sample), simulators.step(action)))
+        rows.append((*seen, sample, *simulators.step(action)))
     simulators.warn_of_unknown_info()
-    return jax.tree.map(lambda *column: np.array(column), *rows)
+    obs, mask, start, sample, *after = map(_stacked, zip(*rows, strict=True))
+    return Record(obs, mask, start, sample, Step(*after))
 
 
 def as_rollout(task: Task, policy: Policy, carry: Carry, seen: Record) -> tuple[Carry, Rollout]:
@@ -90,15 +101,16 @@ def as_rollout(task: Task, policy: Policy, carry: Carry, seen: Record) -> tuple[
     valid = ~reports.env_errors & ~step.idle
 
     dist, actor_carry = policy.dists(obs, carry["actor"], seen.start, seen.mask)
-    reward = after.reward[..., 0]
+    like, reward = jax.eval_shape(dist.mode), after.reward[..., 0]
+    action = seen.sample.reshape(like.shape).astype(like.dtype)
     rollout = Rollout(
         carry=carry,
         start=seen.start,
         obs=obs,
         action_mask=seen.mask,
         active=jnp.ones_like(valid),
-        action=seen.sample,
-        log_prob=dist.log_prob(seen.sample),
+        action=action,
+        log_prob=dist.log_prob(action),
         dist=dist,
         reward=reward,
         next_obs=after.obs,
@@ -124,10 +136,7 @@ def blank_record(task: Task, steps: int, count: int) -> Record:
     actions, flags = task.actions, zeros(dtype=bool)
     obs = jax.tree.map(lambda x: zeros(*x.shape, dtype=x.dtype), task.obs_spec)
     mask = zeros(actions.num_choices, dtype=bool) if task.masked else None
-    choices = actions.discrete.sample_shape if actions.discrete else (0,)
-    sample = (
-        zeros(actions.box.size + choices[0]) if actions.box else zeros(*choices, dtype=jnp.int32)
-    )
+    sample = zeros(sum(spec.size for spec in jax.tree.leaves(actions.spec)))
     numbers = zeros(INFO + len(task.info_names))
     return Record(obs, mask, flags, sample, Step(obs, numbers, numbers, *[flags] * 5))
 
@@ -177,6 +186,16 @@ def seed_of(key: Array) -> int:
     return int(jax.random.key_data(derive(as_key(key), _SEED_STREAM))[1]) >> 2
 
 
+def _stacked(column: tuple) -> PyTree:
+    if isinstance(column[0], dict):
+        return {name: np.array([row[name] for row in column]) for name in column[0]}
+    return None if column[0] is None else np.array(column)
+
+
+def _is_small(x: np.ndarray) -> bool:
+    return bool(x.dtype == np.float32 and x.size <= _SMALL)
+
+
 def _info(task: Task, numbers: Array) -> Scalars:
     return {name: numbers[..., INFO + i] for i, name in enumerate(task.info_names)}
 
@@ -188,14 +207,20 @@ def _decide(policy: Policy, obs: PyTree, mask: Any, start: Array, memory: PyTree
 
 
 @functools.lru_cache(maxsize=16)
-def _acting(structure: Any) -> Callable:
+def _acting(structure: Any, shapes: tuple) -> Callable:
+    """`shapes` has those of the small arrays, which come first as one, and None for the others."""
+
     def act(
         arrays: list, obs: PyTree, mask: Any, start: Array, memory: PyTree, noise: Any
     ) -> tuple:
-        policy = structure.unflatten(arrays)
+        cuts = np.cumsum([math.prod(shape) for shape in shapes if shape is not None])
+        small, large = iter(jnp.split(arrays[0], cuts)), iter(arrays[1:])
+        leaves = [next(large) if x is None else next(small).reshape(x) for x in shapes]
+        policy = structure.unflatten(leaves)
         dist, memory = _decide(policy, obs, mask, start, memory)
         sample = dist.mode() if noise is None else dist.draw(_as_noise(noise))
-        return sample, policy.for_env(dist, sample), memory
+        parts = *jax.tree.leaves(policy.for_env(dist, sample)), sample
+        return jnp.hstack([x.reshape(len(x), -1).astype(jnp.float32) for x in parts]), memory
 
     return jax.jit(act)
 

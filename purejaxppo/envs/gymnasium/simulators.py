@@ -63,31 +63,35 @@ class Simulators:
         if self.watch:
             self.watch(last)
 
-        broken = (self._spoilt | _not_finite(last) | _not_finite(numbers[:, REWARD])) & ~idle
-        if (void := broken | idle).any():
-            last, numbers[void] = _zeroed(last, void), 0
-        totals, shortened = self._totals + numbers, self._never
+        totals, broken, shortened = self._totals + numbers, self._spoilt, self._never
+        # One test settles the usual case, in which every step is a good one.
+        if usual := idle is broken is self._never and _all_finite(last) and _all_finite(totals):
+            over, terminated = done, np.array(terminated, bool)
+        else:
+            broken = (broken | _not_finite(last) | _not_finite(numbers[:, REWARD])) & ~idle
+            numbers = _zeroed(np.nan_to_num(numbers, posinf=0, neginf=0), broken | idle)
+            last = _zeroed(last, broken | idle)
+            totals = self._totals + numbers
+            over, terminated = done | broken, np.logical_or(terminated, broken | idle)
         if self._deadline is not None:
-            shortened = (totals[:, LENGTH] >= self._deadline) & ~done & ~broken
-        over = done | broken | shortened
-        terminated = np.logical_or(terminated, void)
-        truncated = over & ~terminated
+            shortened = (totals[:, LENGTH] >= self._deadline) & ~over
+            over = over | shortened
+            self._deadline = np.where(over, np.inf, self._deadline)
+        step = Step(last, numbers, totals, terminated, over & ~terminated, shortened, broken, idle)
 
         self._totals, self._spoilt, start = totals, self._never, over
         if self._mode is AutoresetMode.NEXT_STEP:
             self._idle, start = done, idle
-        if over.any():
+        if np.count_nonzero(over):
             self._totals = _zeroed(totals, over)
-            if self._deadline is not None:
-                self._deadline = np.where(over, np.inf, self._deadline)
             if self._mode is AutoresetMode.DISABLED:
                 fresh, info = self._call(self.envs.reset, options={"reset_mask": over.copy()})
                 obs = _where(over, self._arrays(fresh), obs)
                 mask = mask if mask is None else _where(over, self._mask(info), mask)
             else:  # which we cannot reset, so it stays broken until its episode ends
-                self._spoilt = broken & ~done
+                self._spoilt = self._never if usual else broken & ~done
         self._show(obs, mask, start, checked=obs is last)
-        return Step(last, numbers, totals, terminated, truncated, shortened, broken, idle)
+        return step
 
     def frame(self) -> np.ndarray | None:
         """The first simulator's picture."""
@@ -105,7 +109,8 @@ class Simulators:
             self.unknown.clear()
 
     def _show(self, obs: Any, mask: Any, start: Any, checked: bool = False) -> None:
-        if not checked and (bad := _not_finite(obs)).any():
+        if not (checked or _all_finite(obs)):
+            bad = _not_finite(obs)
             obs, self._spoilt = _zeroed(obs, bad), self._spoilt | bad
         self.obs, self.mask, self.start = obs, mask, start
 
@@ -118,7 +123,7 @@ class Simulators:
 
     def _arrays(self, obs: Any) -> Any:
         """A copy, in JAX's types."""
-        if isinstance(self._spec, Mapping):
+        if isinstance(self._spec, dict):
             return {name: np.array(obs[name], x.dtype) for name, x in self._spec.items()}
         return np.array(obs, self._spec.dtype)
 
@@ -161,8 +166,6 @@ class Simulators:
                 self._passed_over.add(name)
                 if _is_numeric(name, values, info):
                     self.unknown.add(name)
-        if info and not np.isfinite(rest := numbers[:, LENGTH:]).all():
-            rest[~np.isfinite(rest)] = 0
         return numbers
 
 
@@ -199,11 +202,17 @@ def _is_numeric(name: Any, values: Any, info: Mapping[str, Any]) -> bool:
 
 def _typed(actions: Any, space: Any) -> Any:
     """As NumPy's arrays, of the types that the space declares."""
-    if isinstance(actions, Mapping):
+    if isinstance(actions, dict):
         return {name: _typed(actions[name], part) for name, part in space.items()}
     if isinstance(actions, tuple):
         return tuple(map(_typed, actions, space))
     return np.array(actions, space.dtype)
+
+
+def _all_finite(tree: Any) -> bool:
+    if isinstance(tree, dict):
+        return all(map(_all_finite, tree.values()))
+    return bool(tree.dtype.kind != "f" or np.count_nonzero(np.isfinite(tree)) == tree.size)
 
 
 def _not_finite(tree: Any) -> np.ndarray:

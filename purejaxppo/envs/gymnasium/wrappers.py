@@ -33,10 +33,11 @@ class Repeated(gymnasium.Wrapper):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict]:
         obs, info = self.env.reset(**arguments)
-        return obs, _mask_of(info, self.action_space)
+        return obs, self._mask(info)
 
     def step(self, action: Any) -> tuple:
-        total, sums = 0.0, dict[str, float]()
+        total = 0.0
+        sums: dict[str, Any] = {}
         for _ in range(self._repeats):
             obs, reward, terminated, truncated, info = self.env.step(action)
             total += reward.item() if isinstance(reward, np.ndarray) else float(reward)
@@ -47,7 +48,10 @@ class Repeated(gymnasium.Wrapper):
                     sums[name] = float(value) + (name != ENDING) * sums.get(name, 0.0)
             if terminated or truncated:
                 break
-        return obs, total, terminated, truncated, sums | _mask_of(info, self.action_space)
+        return obs, total, terminated, truncated, sums | self._mask(info) if MASK in info else sums
+
+    def _mask(self, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        return {MASK: flat_mask(info[MASK], self.action_space)} if MASK in info else {}
 
 
 class History(gymnasium.Wrapper):
@@ -137,10 +141,6 @@ def _idle(space: Any) -> Any:
     bounded = space.bounded_below & space.bounded_above
     middle = (np.where(bounded, space.low, 0) + np.where(bounded, space.high, 0)) / 2
     return np.clip(middle, space.low, space.high).astype(space.dtype)
-
-
-def _mask_of(info: Mapping[str, Any], space: Any) -> dict[str, np.ndarray]:
-    return {MASK: flat_mask(info[MASK], space)} if MASK in info else {}
 
 
 def flat_mask(mask: Any, space: Any) -> np.ndarray:
