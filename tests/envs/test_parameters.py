@@ -55,6 +55,8 @@ IN_CI = [("hopper", "generalized"), ("hopper", "spring")]
 PLAYGROUND = ["PendulumSwingup", "CartpoleBalance", "HopperHop", "CheetahRun", "BallInCup"]
 # Random play never climbs the real hill.
 WITHIN_REACH = {f"MountainCar{kind}-v0": {"goal_position": -0.4} for kind in ("", "Continuous")}
+# Steps and episodes, where random play seldom makes a contact.
+RARE = {"pusher": (150, 16), "BallInCup": (200, 8)}
 CASES = [
     *(
         case(f"gymnax/{name}", 300, 16, long="Seaquest" in name, **WITHIN_REACH.get(name, {}))
@@ -62,11 +64,19 @@ CASES = [
         if "MNIST" not in name  # it downloads its images
     ),
     *(
-        case(f"brax/{name}", long=(name, backend) not in IN_CI, backend=backend)
+        case(
+            f"brax/{name}",
+            *RARE.get(name, (40,)),
+            long=(name, backend) not in IN_CI,
+            backend=backend,
+        )
         for name in BRAX_NAMES
         for backend in ("generalized", "spring")[: 1 if name == "swimmer" else 2]
     ),
-    *(case(f"playground/{name}", 120, long=name != PLAYGROUND[0]) for name in PLAYGROUND),
+    *(
+        case(f"playground/{name}", *RARE.get(name, (120,)), long=name != PLAYGROUND[0])
+        for name in PLAYGROUND
+    ),
     case("jaxmarl/overcooked", 300, 8),
     case("craftax/Craftax-Classic-Symbolic-v1", 300, 8, long=True),
 ]
