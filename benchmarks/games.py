@@ -126,18 +126,19 @@ def judged(name: str, policy: Any) -> str:
     return f"wins {random:.1%} against random play, and {search:.0%} against the search"
 
 
+FIRST_SEEDS = {"kuhn_poker": 10}  # an earlier preset was found wanting on those from 0
 NAMES = ("tic_tac_toe", "kuhn_poker", "connect_four")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--games", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--seeds", type=int, default=3, help="from 0 up. Tuning took 1000 up")
+    parser.add_argument("--seeds", type=int, default=3, help="none of which tuning has used")
     args = parser.parse_args()
     header("game", "seed", "result", "seconds")
     for name in args.games:
         train = jax.jit(make_train(load_config(f"pgx/{name}")))
-        for seed in range(args.seeds):
+        for seed in range(first := FIRST_SEEDS.get(name, 0), first + args.seeds):
             began = time.perf_counter()
             policy = jax.block_until_ready(train(jax.random.key(seed))).policy
             seconds = time.perf_counter() - began
