@@ -1,13 +1,13 @@
 env: pgx/tic_tac_toe
-total_timesteps: 3_000_000
+total_timesteps: 4_000_000
 num_envs: 256
 num_steps: 32
 hidden: [128, 128]
 activation: relu
 update_epochs: 2
 gamma: 1.0
-gae_lambda: 0.5
-ent_coef: 0.2
+gae_lambda: 0.3
+ent_coef: 0.35
 lr: 0.003
 normalize_obs: false
 normalize_reward: false
