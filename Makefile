@@ -25,8 +25,10 @@ test-full: $(VENV)/ready
 	$(HASTY) $(PYTEST) -m "slow and not (optimised or long)"
 	$(PYTEST) -m "(optimised or install) and not long"
 
-# What CI adds to the quick tests on the newest JAX.
+# What CI runs on the newest JAX: some of everything, and all that leans on XLA's own ways.
 test-newest: $(VENV)/ready
+	$(HASTY) $(PYTEST) -m "not (slow or optimised or long)" tests/kernels tests/speed tests/deploy \
+		tests/algorithms/test_whole_update.py
 	$(PYTEST) -m newest
 
 test-long: $(VENV)/ready

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.ticker import EngFormatter
 from scipy import stats
 
@@ -22,7 +23,9 @@ from benchmarks.presets import GOALS, env_steps, scored
 from benchmarks.sides import TITLES
 from purejaxppo import load_config
 from purejaxppo.cli.devices import cores
-from purejaxppo.viz.curves import Curve, draw_curves, panels
+from purejaxppo.maths.estimates import iqm
+from purejaxppo.viz.figures import Page, styles
+from purejaxppo.viz.panels import draw_band, steps_axis
 
 PAGE = HERE.parent / "docs" / "presets.md"
 KEPT = HERE.parent / "runs" / "results"
@@ -106,18 +109,19 @@ def race_row(env: str, side: str, found: dict[str, Any]) -> list[str]:
 
 def draw(found: dict[str, Any], path: Path) -> None:
     presets = list(dict.fromkeys(goal.preset for goal in GOALS.values()))
-    figure, grid = panels(-(-len(presets) // 4), 4, (3.3, 2.5))
-    for axes, preset in zip(grid.flat, presets, strict=False):
-        curves = []
-        for name in (name for name, goal in GOALS.items() if goal.preset == preset):
-            values = np.array([seed["curve"] for seed in found[name]["seeds"]])
+    page = Page(None, None, None)
+    for axes, preset in zip(page.wrapped(len(presets)), presets, strict=True):
+        names = [name for name, goal in GOALS.items() if goal.preset == preset]
+        for name, style in styles(names).items():
+            values = pd.DataFrame([seed["curve"] for seed in found[name]["seeds"]]).ffill(axis=1)
             ends = np.linspace(0, env_steps(GOALS[name].cfg), values.shape[1] + 1)[1:]
-            curves.append(Curve(name.partition(", ")[2], ends, values))
-        draw_curves(axes, curves, preset.rpartition("/")[2], "")
-        axes.set_xlabel("")
-        axes.get_legend().set_visible(len(curves) > 1)
-    for spare in grid.flat[len(presets) :]:
-        spare.remove()
+            known = values.notna().all().to_numpy()
+            draw_band(axes, ends[known], iqm([values.to_numpy().T[known]]), style)
+        page.name(axes, preset.rpartition("/")[2], "", "")
+        steps_axis(axes)
+        if len(names) > 1:
+            axes.legend(axes.lines, [name.partition(", ")[2] for name in names], fontsize="small")
+    figure = page.figure
     figure.supxlabel("environment steps")
     figure.supylabel("return of the training episodes")
     figure.savefig(path, dpi=80)

@@ -209,7 +209,7 @@ def test_a_second_run_compiles_nothing_and_a_terminal_gets_a_bar(unbroken, tmp_p
     assert "PERSISTENT COMPILATION CACHE MISS" not in log
 
 
-@pytest.mark.parametrize("seed", [0, 1, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=pytest.mark.long) for x in (1, 2))])
 def test_after_kills_at_random_moments_resume_ends_where_an_unbroken_run_does(
     unbroken, tmp_path, seed
 ):

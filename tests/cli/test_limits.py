@@ -55,6 +55,8 @@ def calls(tmp_path_factory):
         "evaluate": ([policy, Walk(), KEY], {}),
         "load_policy": ([folder], {}),
         "make_pbt": ([small(20)], own | {"search": search}),
+        "plot": ([folder], {}),
+        "table": ([folder], {}),
         "render": ([policy], own),
         "resume": ([folder], own),
         "run": ([small()], own),
@@ -74,7 +76,7 @@ def test_every_keyword_is_refused_past_its_limit(calls, function, name):
 def test_every_numeric_flag_is_one_of_those_or_has_its_own_check():
     commands = next(x for x in _parser()._actions if isinstance(x, argparse._SubParsersAction))
     flags = {x.dest for c in commands.choices.values() for x in c._actions if x.type is respelled}
-    own = {"episodes", "episode_seed", "num_processes", "process_id"}
+    own = {"agent", "episodes", "episode_seed", "num_processes", "process_id"}
     assert flags - {name for _, name in numeric_keywords()} == own
 
 

@@ -38,6 +38,8 @@ from tests.commands import cli, rows_written, started, table, wait_for
 from tests.helpers import KEY, assert_close, assert_same, distance, probe, run_of, small, value_of
 from tests.simulators import Clock, Echo, Quiz
 
+pytestmark = pytest.mark.slow
+
 quiet = functools.partial(run, progress=False)
 CLOCK = "gymnasium/ToyClock-v0"
 
@@ -192,6 +194,7 @@ def test_extensions_work_and_a_curriculum_builds_the_simulators_anew():
     assert_same(evaluate(out.policy, CLOCK, KEY, num_episodes=1).returns, [9])
 
 
+@pytest.mark.newest
 def test_a_failure_ends_the_run_after_saving_and_it_resumes(tmp_path, capsys):
     (notes := tmp_path / "notes").mkdir()
     cfg, out = small(6, eval_every=2, eval_episodes=2, score="success"), tmp_path / "run"
@@ -208,7 +211,6 @@ def test_a_failure_ends_the_run_after_saving_and_it_resumes(tmp_path, capsys):
     assert set(table(out)["episode_length"]) == {3}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "message"), [("raise", "gripper"), ("die", "process died")])
 def test_a_failed_worker_leaves_no_process(fault, message, tmp_path):
     (notes := tmp_path / "notes").mkdir()
@@ -221,7 +223,6 @@ def test_a_failed_worker_leaves_no_process(fault, message, tmp_path):
     assert fault == "die" or all(lines[-1].startswith("closed") for lines in diaries(notes))
 
 
-@pytest.mark.slow
 def test_workers_give_the_same_run_as_one_process():
     cfg = small(3, env="gymnasium/CartPole-v1", num_envs=2, num_steps=32)
     expected = quiet(cfg).policy.params
@@ -232,7 +233,6 @@ def test_workers_give_the_same_run_as_one_process():
         assert not ready.closed
 
 
-@pytest.mark.slow
 def test_ctrl_c_saves_a_run_with_workers(tmp_path):
     flags = ["--vectorization-mode", "async", "--num-envs", 2, "--total-timesteps", 1e9]
     command = "train", "gymnasium/CartPole-v1", *flags, "--out", tmp_path
@@ -243,7 +243,6 @@ def test_ctrl_c_saves_a_run_with_workers(tmp_path):
     assert (process.returncode, "Stopped at" in out, "Traceback" in errors) == (130, True, False)
 
 
-@pytest.mark.slow
 def test_a_sweep_ranks_settings_and_opens_again(tmp_path):
     cfg = small(2, env=CLOCK, eval_episodes=2)
     grid = {"env_params.pay": [1.0, 0.1], "env_params.length": [3, 5]}
@@ -265,7 +264,6 @@ def test_a_recording_has_the_environments_own_frames_up_to_the_last(tmp_path):
     assert shades == [0, 10, 20, 30]
 
 
-@pytest.mark.slow
 def test_lunar_lander_trains_resumes_renders_and_exports(tmp_path):
     sizes = "--num-envs", 2, "--num-steps", 32, "--num-minibatches", 2, "--total-timesteps", 128
     cli("train", "gymnasium/LunarLander-v3", *sizes, "--out", tmp_path)
@@ -279,7 +277,6 @@ def test_lunar_lander_trains_resumes_renders_and_exports(tmp_path):
     assert_same(found, jax.vmap(load_policy(tmp_path).act)(obs)[0])
 
 
-@pytest.mark.slow
 def test_atari_frames_stay_bytes_and_meet_the_large_convolutions(tmp_path):
     own = {"max_num_frames_per_episode": 120}
     cfg = small(num_envs=2, num_steps=48, torso="cnn", share_torso=True, update_epochs=1)
@@ -298,7 +295,6 @@ def test_atari_frames_stay_bytes_and_meet_the_large_convolutions(tmp_path):
     assert_same(found, jax.vmap(out.policy.act)(rollout.obs[9])[0])
 
 
-@pytest.mark.slow
 def test_a_folder_never_decides_what_is_imported_or_read(tmp_path):
     (tmp_path / "trap.py").write_text("open('sprung', 'w')")
     (tmp_path / "bad.yaml").write_text("env: gymnasium/trap:CartPole-v1")

@@ -131,6 +131,7 @@ def test_labels_say_what_differs_and_one_method_keeps_its_colour(tmp_path):
     assert labels({}, {"total_timesteps": 9999})[0] == ["a", "b"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["curves", "sensitivity", "profile", "intervals"])
 @pytest.mark.parametrize("size", [None, (6.5, 4)])
 def test_twelve_settings_are_told_apart_and_the_legend_is_clear_of_the_data(kind, size, tmp_path):

@@ -22,6 +22,7 @@ def plain_rule(params, state, batch, context):
     return jax.tree.map(lambda x, g: x - context.lr * g, params, grads), state, {}
 
 
+LONG = pytest.mark.long
 # Each option's values beside "off".
 SETTINGS = {
     "action_repeat": [2],
@@ -146,7 +147,7 @@ def test_each_traces_under_vmap(index):
     assert outs.metrics.policy_loss.shape == (2, 3)
 
 
-@pytest.mark.parametrize("index", range(6))
+@pytest.mark.parametrize("index", [0, 1, *(pytest.param(x, marks=LONG) for x in range(2, 6))])
 def test_a_sample_trains_and_stays_finite(index):
     outs = jax.jit(jax.vmap(build(COVER[index])))(jax.random.split(KEY, 2))
     assert is_finite((outs.policy, outs.metrics, outs.evals))

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.learning import RUNS, scores
 
 pytestmark = pytest.mark.optimised
-IN_CI = ("cartpole", "cartpole-bfloat16", "memory-gru")
+IN_CI = ("cartpole", "cartpole-bfloat16")
 
 
 def cases():
