@@ -1,3 +1,4 @@
+# Unmeasured: these settings are a starting point.
 env: pgx/connect_four
 total_timesteps: 15_000_000
 num_envs: 512

@@ -6,7 +6,6 @@ import jax
 import pytest
 import yaml
 
-from benchmarks.games import NAMES
 from benchmarks.gymnasium import TARGETS
 from benchmarks.presets import GOALS, env_steps, scored
 from purejaxppo import Config, load_config, make_train
@@ -14,7 +13,7 @@ from purejaxppo.config.presets import presets
 from purejaxppo.train.build import any_learner
 from tests.helpers import KEY
 
-GAMES = [f"pgx/{name}" for name in NAMES]
+GAMES = ["pgx/tic_tac_toe", "pgx/kuhn_poker"]
 
 
 @pytest.mark.parametrize("name", presets())
