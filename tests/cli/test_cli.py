@@ -168,7 +168,7 @@ def test_the_help_prints_in_any_encoding():
 def test_two_commands_in_one_second_get_two_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(time, "strftime", lambda _: "now")
-    assert len({training._new_folder(Config(env="a")) for _ in range(2)}) == 2
+    assert len({training.new_folder(Config(env="a")) for _ in range(2)}) == 2
 
 
 def test_a_missing_extra_names_its_cure(unbroken, tmp_path):

@@ -141,7 +141,7 @@ def test_a_released_sweep_grows_from_the_command_line(tmp_path):
 
 
 def test_every_metric_is_kept_as_a_run_logs_it(tmp_path):
-    cfg = small(250, eval_every=50, eval_episodes=4, extensions="RND", lr=0)
+    cfg = small(200, eval_every=50, eval_episodes=4, extensions="RND", lr=0)
     swept = sweep(cfg, env=Walk(), grid={"gamma": [0.99]}, out=tmp_path / "sweep")
     run(cfg, env=Walk(), out=tmp_path / "run", progress=False)
     logged = pd.read_csv(tmp_path / "run" / "metrics.csv")
@@ -151,8 +151,8 @@ def test_every_metric_is_kept_as_a_run_logs_it(tmp_path):
         assert_close(ours.get_xydata(), theirs.get_xydata(), rtol=1e-3)
     assert all(len(swept.curves(name)) == 100 for name in logged.columns[2:])
     curve = swept.curves("value_loss")
-    assert curve.step.tolist()[:3] == [3 * 32, 5 * 32, 8 * 32]
-    assert_close(curve.value_loss[1], logged.value_loss[3:5].mean(), rtol=1e-3)
+    assert curve.step.tolist()[:3] == [64, 128, 192]
+    assert_close(curve.value_loss[1], logged.value_loss[2:4].mean(), rtol=1e-3)
     with pytest.raises(ValueError, match="Did you mean 'approx_kl'"):
         swept.curves("aprox_kl")
 
