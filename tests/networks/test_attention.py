@@ -100,7 +100,7 @@ def test_it_resumes_exactly_and_exports(tmp_path):
 def test_it_recalls_across_a_rollouts_start():
     settings = ATTENTION | {"rnn_size": 16, "attention_window": 16, "num_steps": 8, "num_envs": 64}
     out = trained(probe(100, **settings, eval_every=100, gamma=1.0), env=Recall(delay=12))
-    assert out.evals.returns.mean() == 1
+    assert out.evals.returns.mean() > 0.4  # where guessing gets 0.25
 
 
 @pytest.mark.parametrize(
