@@ -10,9 +10,9 @@ HASTY = XLA_FLAGS="$$($(BIN)/python -m tests.hasty)"
 CPP := $(wildcard purejaxppo/kernels/cpp/*)
 # Or each command that a test starts would compile JAX's Python source again.
 unexport PYTHONDONTWRITEBYTECODE
-ALONE := kernels learning phases tricks growth start runs sweeps loading games attention population extensions
+ALONE := kernels learning phases tricks growth start runs sweeps loading games attention robots population extensions
 
-.PHONY: demo test test-full test-newest test-long lint bench bench-parity bench-gymnasium bench-gpu bench-h100 results $(ALONE:%=bench-%)
+.PHONY: demo test test-full test-newest test-long lint docs bench bench-parity bench-gymnasium bench-gpu bench-h100 results $(ALONE:%=bench-%)
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
@@ -41,6 +41,9 @@ lint: $(VENV)/ready
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/ready
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.speed --peer-python $(PEERS)/bin/python $(ARGS)

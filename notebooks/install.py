@@ -14,9 +14,10 @@ if "purejaxppo" not in have:
     if "://" not in SOURCE and not Path(SOURCE).exists():
         raise FileNotFoundError(f"Put a clone of purejaxppo at {SOURCE}, or change SOURCE.")
     url = SOURCE if "://" in SOURCE else Path(SOURCE).resolve().as_uri()
-    if have.get("jax", "0") in SpecifierSet(">=0.10.2,<0.12"):
+    if have.get("jax", "0") in SpecifierSet(">=0.10.2,<0.12"):  # the upper end is gymnax's
         wanted = [f"purejaxppo @ {url}", f"jax=={have['jax']}", f"jaxlib=={have['jaxlib']}"]
     else:  # the accelerator's plugin must move with JAX
-        extra = "[tpu]" if "libtpu" in have else "[cuda]" if "jax-cuda12-plugin" in have else ""
+        extras = {"libtpu": "[tpu]", "jax-cuda13-plugin": "[cuda13]", "jax-cuda12-plugin": "[cuda]"}
+        extra = next((extras[plugin] for plugin in extras if plugin in have), "")
         wanted = [f"purejaxppo{extra} @ {url}"]
     subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *wanted], check=True)

@@ -2,17 +2,20 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from purejaxppo.cli import sweeping, training
+from purejaxppo.cli.parser import parse
 from purejaxppo.config.config import FIELDS
-from tests.commands import environment
+from tests.commands import cli, environment
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 SETTINGS = ROOT / "docs" / "settings.md"
 HEADER = "| field | default | traced | meaning | allowed |\n"
 
@@ -21,8 +24,24 @@ def read(path):
     return path.read_text(encoding="utf-8")
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", read(page), re.S)
+def blocks(page):
+    """Each one's language, the file that it is to be saved as, and its text."""
+    return re.findall(
+        r'^```(python|sh|bash)(?: title="(.*?)")?\n(.*?)^```', read(page), re.S | re.M
+    )
+
+
+def commands(script):
+    """The arguments of each of ours, also behind `srun` or in the quotes of `ssh`."""
+    found = re.findall(r'(?:^|srun |")purejaxppo ([^"|\n]*)', script.replace("\\\n", ""), re.M)
+    return [shlex.split(x, comments=True) for x in found]
+
+
+def runs_here(page):
+    return page.name != "comparing.md" and any(
+        language == "python" or (language == "sh" and commands(text))
+        for language, _, text in blocks(page)
+    )
 
 
 def settings_page():
@@ -34,13 +53,41 @@ def settings_page():
     return read(SETTINGS).split(HEADER)[0] + HEADER + "| --- " * 5 + "|\n" + "".join(rows)
 
 
+def run_short(words, monkeypatch):
+    """In this process, which has its devices already, and with a few updates of training."""
+    args = parse(words)
+    if words[0] in ("train", "sweep") and not Path(words[1]).is_dir() and not args.total_timesteps:
+        words = [*words, "--total-timesteps", "8192"]
+    if getattr(args, "num_devices", None):
+        cli(*words)
+        return
+    for module in (training, sweeping):
+        monkeypatch.setattr(module, "start_devices", lambda *_: True)
+    args = parse(words)
+    assert not args.command(args)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runs_here, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     names = {"__name__": __name__}
-    exec("\n".join(examples(page)), names)
+    for language, file, text in blocks(page):
+        if file:
+            Path(file).write_text(text, encoding="utf-8")
+        elif language == "python":
+            exec(text, names)
+        elif language == "sh":
+            for words in commands(text):
+                run_short(words, monkeypatch)
     assert "out" not in names or not names["out"].metrics.diverged.any()
+
+
+def test_the_commands_that_cannot_run_here_have_real_flags():
+    scripts = [text for page in PAGES for language, _, text in blocks(page) if language == "bash"]
+    parsed = [parse(words) for script in scripts for words in commands(script)]
+    assert len(parsed) == sum(script.count("purejaxppo ") for script in scripts) > 0
 
 
 @pytest.mark.slow

@@ -1,10 +1,12 @@
 """Each notebook runs in a real kernel, learns, shows pictures and prints no warning."""
 
 import tomllib
+from importlib import metadata
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from packaging.requirements import Requirement
 
 from tests.commands import ROOT
 
@@ -27,13 +29,15 @@ def read(name):
     return notebook, next(cell for cell in notebook.cells if cell.cell_type == "code")
 
 
-def test_all_begin_with_the_one_installing_cell_whose_range_of_jax_is_the_packages():
+def test_all_begin_with_the_one_installing_cell_whose_range_of_jax_is_what_can_be_installed():
     assert {path.stem: read(path.stem)[1].source for path in FOLDER.glob("*.ipynb")} == (
         dict.fromkeys(SCORES, INSTALL)
     )
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     (jax,) = (x for x in project["dependencies"] if x.startswith("jax>"))
-    assert f'SpecifierSet("{jax.removeprefix("jax")}")' in INSTALL
+    (theirs,) = (x for x in map(Requirement, metadata.requires("gymnax")) if x.name == "jax")
+    (cap,) = (x for x in theirs.specifier if x.operator == "<")
+    assert f'SpecifierSet("{jax.removeprefix("jax")},{cap}")' in INSTALL
 
 
 @pytest.mark.optimised

@@ -34,7 +34,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    args, rest = _parser().parse_known_args(_tidied(argv))
+    args, rest = make_parser().parse_known_args(_tidied(argv))
     if rest:
         args.parser.refuse(rest[0])
     return args
@@ -51,7 +51,7 @@ def _tidied(argv: Sequence[str]) -> list[str]:
     return words
 
 
-def _parser() -> _Parser:
+def make_parser() -> _Parser:
     top = _Parser(prog="purejaxppo", description="PPO in JAX: train, resume and use agents.")
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -122,7 +122,7 @@ def _hosts(parser: _Parser) -> None:
 
 
 def _resume(parser: _Parser) -> None:
-    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("folder", metavar="DIR", help="The run's folder.")
     _number(parser, "--total-timesteps", "A new total, over which the learning rate anneals.")
     _number(parser, "--checkpoint-every", "Updates between checkpoints. Default: as before.")
     _number(parser, "--num-devices", "Another number of devices to share the instances.")
@@ -189,7 +189,7 @@ def _new_runs(parser: _Parser) -> None:
 
 
 def _policy(parser: _Parser) -> None:
-    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("folder", metavar="DIR", help="The run's folder.")
     _number(parser, "--seed", "Whose policy to take. Default: the run's first seed.")
     parser.add_argument("--best", action="store_true", help="The best evaluated, not the last.")
 

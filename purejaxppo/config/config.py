@@ -55,7 +55,10 @@ def _traced(default: Any, validator: Validator, doc: str) -> Any:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Config:
-    """The settings of a run: frozen, hashable and validated. `None` turns an option off."""
+    """The settings of a run: frozen, hashable and validated. `None` turns an option off.
+
+    Each setting is a keyword. The manual's page on settings describes them all.
+    """
 
     # Environment
     env: str | None = _fixed(None, optional(NAME), "The environment's name.")
@@ -247,10 +250,12 @@ class Config:
 
     @property
     def steps_per_update(self) -> int:
+        """The steps of one rollout, over all instances."""
         return self.num_envs * self.num_steps
 
     @property
     def num_updates(self) -> int:
+        """The whole rollouts that fit into `total_timesteps`."""
         return self.total_timesteps // self.steps_per_update
 
     def replace(self, **changes: Any) -> Self:

@@ -22,12 +22,19 @@ from purejaxppo.types import Array, Evaluation, Metrics, PyTree
 
 
 class Output(struct.PyTreeNode):
-    """What `train` returns."""
+    """What the function from `make_train` returns.
+
+    Attributes:
+        policy: the trained policy, with its observation statistics.
+        state: all that `learner.step` needs to go on.
+        metrics: each of shape [num_updates].
+        evals: with `eval_every`, each of shape [evaluations, eval_episodes], and otherwise None.
+    """
 
     policy: Policy
     state: State
-    metrics: Metrics  # each [num_updates]
-    evals: Evaluation | None  # each [num_evals, eval_episodes]
+    metrics: Metrics
+    evals: Evaluation | None
 
     def __repr__(self) -> str:
         shape = getattr(self.metrics.diverged, "shape", ())

@@ -29,16 +29,30 @@ _SHARE = 0.1  # of any other range
 
 
 class Population(struct.PyTreeNode):
-    """All but `policy` and `best` have a first axis of members."""
+    """What the function from `make_pbt` returns.
 
-    policy: Policy  # the best member's
+    All but `policy` and `best` have a first axis of members.
+
+    Attributes:
+        policy: the best member's.
+        best: that member's number.
+        scores: of each member's final evaluation.
+        policies: each member's.
+        state: each member's last.
+        metrics: each of shape [members, num_updates], as are the next two.
+        settings: the searched ones, as each update used them.
+        parents: whom each member copied after each update, which is mostly itself.
+        evals: the evaluations of `eval_every`, or None.
+    """
+
+    policy: Policy
     best: Array
-    scores: Array  # of each member's final evaluation
+    scores: Array
     policies: Policy
     state: State
-    metrics: Metrics  # each [members, num_updates], as are the next two
-    settings: Scalars  # the searched ones, as each update used them
-    parents: Array  # whom each member copied after each update: mostly itself
+    metrics: Metrics
+    settings: Scalars
+    parents: Array
     evals: Evaluation | None
 
 
@@ -67,7 +81,7 @@ def make_pbt(
             that ended in between, so it costs no further steps.
         replace: the share of the weakest, each of which then copies one of as many strongest and
             perturbs its settings. With 0, this is random search.
-        parts: users' own parts, as for `make_learner`.
+        **parts: users' own parts, as for `make_learner`.
     """
     size, every = count_up_to(2**16).apply("population", population), COUNT.apply("every", every)
     ranges, replaced = _checked_search(search), _checked_count(replace, size)

@@ -11,7 +11,7 @@ import pytest
 
 import purejaxppo
 from purejaxppo import Config, make_env, make_learner
-from purejaxppo.cli.parser import _parser
+from purejaxppo.cli.parser import make_parser
 from purejaxppo.config.config import FIELDS
 from purejaxppo.config.spelling import respelled
 from tests.commands import SMALL, WALK, cli, environment, started
@@ -74,7 +74,7 @@ def test_every_keyword_is_refused_past_its_limit(calls, function, name):
 
 
 def test_every_numeric_flag_is_one_of_those_or_has_its_own_check():
-    commands = next(x for x in _parser()._actions if isinstance(x, argparse._SubParsersAction))
+    commands = next(x for x in make_parser()._actions if isinstance(x, argparse._SubParsersAction))
     flags = {x.dest for c in commands.choices.values() for x in c._actions if x.type is respelled}
     own = {"agent", "episodes", "episode_seed", "num_processes", "process_id"}
     assert flags - {name for _, name in numeric_keywords()} == own

@@ -33,7 +33,7 @@ def plot(
     """A figure of runs and sweeps, in any mix. Runs may still be training.
 
     Args:
-        folders: of runs or sweeps, or what `sweep` returned.
+        *folders: of runs or sweeps, or what `sweep` returned.
         out: a file, such as a `.pdf`, `.svg` or `.png`.
         metric: a column of `metrics.csv`, or "score". By default, the return.
         kind: "curves", "sensitivity", "profile" or "intervals".

@@ -17,23 +17,34 @@ from purejaxppo.types import Evaluation, Metrics, PyTree
 
 @dataclasses.dataclass(repr=False)
 class Result:
-    """As the output of `make_train`: with several seeds, every array has a first axis of them."""
+    """What `run` and `resume` return. With several seeds, every array has a first axis of them.
+
+    Attributes:
+        config: the run's settings.
+        folder: where it is saved, or None.
+        updates: so far. They are fewer than `config.num_updates` if the run was stopped.
+        diverged_seeds: the seeds whose training broke.
+        metrics: of the updates that this call made, or None without `keep_metrics`.
+        evals: the evaluations of `eval_every`, or None.
+    """
 
     config: Config
     folder: Path | None
-    updates: int  # so far. Under `config.num_updates` if the run was stopped
+    updates: int
     diverged_seeds: list[int]
-    metrics: Metrics | None  # of the updates that this call made
+    metrics: Metrics | None
     evals: Evaluation | None
     _parallel: ParallelRuns
     _state: State
 
     @property
     def state(self) -> State:
+        """All that `learner.step` needs to go on."""
         return self._both[0]
 
     @property
     def policy(self) -> Policy:
+        """The trained policy."""
         return self._both[1]
 
     @functools.cached_property

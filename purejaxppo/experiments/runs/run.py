@@ -52,14 +52,17 @@ def run(
     """Train as `make_train` does, but with progress, logs and checkpoints along the way.
 
     Args:
+        cfg: a `Config`, or a dict of settings.
         out: the run's folder. Without one, nothing is saved.
-        seed, seeds: run i of `seeds` trains from `jax.random.key(seed + i)`.
+        seed: run i trains from `jax.random.key(seed + i)`.
+        seeds: how many runs to train side by side.
         callbacks: each `(state, metrics)` is called between chunks, and returns True to stop.
         checkpoint_every: in updates. By default there is one each minute, and one at the end.
         init_policy: a policy, or a run's folder, whose weights and statistics all seeds start from.
         wandb: the Weights & Biases project to log to.
+        progress: whether to show a progress bar.
         keep_metrics: whether the result holds every update's metrics, as `metrics.csv` does.
-        parts: users' own parts, as for `make_learner`.
+        **parts: users' own parts, as for `make_learner`.
     """
     cfg, numbers = hosts.over_all_hosts(as_config(cfg)), seed_range(seed, seeds)
     if wandb is not None and out is None:

@@ -25,12 +25,23 @@ _FRESH_STREAM = 3  # of a seed's key. Neither training nor its evaluations use i
 
 @dataclasses.dataclass(frozen=True)
 class Best:
+    """The winner of a sweep.
+
+    Attributes:
+        config: its whole config.
+        policy: that of its median seed, among those that did not diverge.
+        seed: that seed.
+        score: its IQM as `.value`, with `.low` and `.high`, on episodes that did not choose it.
+        setting: its number in the tables.
+        changes: its value for each swept name.
+    """
+
     config: Config
-    policy: Policy  # of its median seed, among those that did not diverge
+    policy: Policy
     seed: int
-    score: Estimate  # over its seeds, on episodes that had no part in choosing it
-    setting: int  # its number in the tables
-    changes: dict[str, Any]  # its value for each swept name
+    score: Estimate
+    setting: int
+    changes: dict[str, Any]
 
     def save(self, path: PathLike) -> None:
         """The config, as a file for `load_config` or the command line."""

@@ -29,7 +29,7 @@ _RETURN = "return"  # the curve that follows a run's score, whichever metric tha
 
 
 class Sweep:
-    """In every statistic, a diverged run counts as the lowest score of its environment."""
+    """What `sweep` returns. A diverged run counts as the lowest score of its environment."""
 
     def __init__(self, plan: Plan, groups: Callable[[], Sequence[Group]], store: Store) -> None:
         """Only the best setting's policies need the `groups`."""

@@ -51,10 +51,12 @@ def sweep(
     Args:
         cfg: what the settings change. A list has a config for each environment. The folder of a
             sweep stands for that sweep, to which the other arguments add.
-        seeds, seed: run i of a setting trains from `jax.random.key(seed + i)`. They are 1 and 0.
+        seeds: how many runs each setting gets. By default, 1.
+        seed: run i of a setting trains from `jax.random.key(seed + i)`. By default, 0.
         grid: a list of values for some settings. An environment parameter is `env_params.NAME`.
-        random, samples: so many points, each with every point of the grid. A setting takes
-            `(low, high)`, `(low, high, "log")`, a list to choose from, or a SciPy distribution.
+        random: for some settings, `(low, high)`, `(low, high, "log")`, a list to choose from, or a
+            SciPy distribution.
+        samples: how many points to draw from those. Each goes with every point of the grid.
         points: chosen settings, each a dict of changes to `cfg`, with every point of the above.
         envs: names or objects, in place of `cfg.env`.
         out: a folder for the results. If it holds a sweep, only the missing runs are trained.
@@ -62,7 +64,8 @@ def sweep(
         memory_gib: what the runs may use of a device's memory. By default, all that is free.
         deterministic: whether evaluation takes the policy's mode, as by default, or samples.
         trust: lets the folder give its environments any text, as for `load_policy`.
-        parts: users' own parts, as for `make_learner`.
+        progress: whether to show a progress bar.
+        **parts: users' own parts, as for `make_learner`.
     """
     if jax.process_count() > 1:
         raise ValueError("A sweep runs in one process: give each host its own seeds and folder.")

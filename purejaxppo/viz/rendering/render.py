@@ -30,12 +30,19 @@ _SEED = Validator("a 64-bit whole number", lambda value: type(value) is int and 
 
 @dataclasses.dataclass(frozen=True)
 class Recording:
-    """One recorded episode. As the last value of a notebook's cell, it plays."""
+    """What `render` returns. As the last value of a notebook's cell, it plays.
+
+    Attributes:
+        path: the file, or None if it is kept in memory.
+        episode_return: the sum of the raw rewards.
+        length: in environment steps. There is one frame more.
+        cut: whether it was stopped at `max_steps`, or by something not finite.
+    """
 
     path: Path | None
     episode_return: float
-    length: int  # in environment steps; there is one frame more
-    cut: bool  # it was stopped at `max_steps`, or by something not finite
+    length: int
+    cut: bool
     _gif: bytes = dataclasses.field(default=b"", repr=False)  # only where there is no file
 
     def _repr_html_(self) -> str:
