@@ -1,6 +1,6 @@
 site_name: purejaxppo
 site_description: PPO in JAX and Flax, as one compiled function
-# So that the built site also works when it is opened as files.
+# So that the pages also open as files. Only the search needs a server.
 use_directory_urls: false
 exclude_docs: "*.py*"
 watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, notebooks, purejaxppo]

@@ -13,8 +13,11 @@ from benchmarks.common import header, row
 from purejaxppo import Config, TimeStep, evaluate, make_learner, make_train
 
 CUES = 4
-SHARED = {"total_timesteps": 600_000, "num_envs": 32, "num_minibatches": 4, "share_torso": True}
-SHARED |= {"hidden": (32,), "rnn_size": 32, "gamma": 0.999, "lr": 3e-3, "normalize_obs": False}
+SHARED = {"total_timesteps": 1_000_000, "num_envs": 32, "num_minibatches": 4, "update_epochs": 2}
+SHARED |= {"hidden": (32,), "rnn_size": 32, "share_torso": True, "normalize_obs": False}
+SHARED |= {"gamma": 0.999, "gae_lambda": 0.0, "ent_coef": 0.001, "lr": 3e-3}
+# One step in a hundred has anything to teach, so Adam's usual ε and the critic would drown it.
+SHARED |= {"adam_eps": 1e-10, "vf_coef": 0.01}
 
 
 @struct.dataclass
@@ -36,7 +39,7 @@ class Recall:
 
 
 def config(memory: str, window: int = 128, **changes: object) -> Config:
-    own = {"attention_window": window} if memory == "transformer" else {}
+    own = {"attention_window": window, "attention_heads": 2} if memory == "transformer" else {}
     return Config(**SHARED | own | changes, rnn=memory)
 
 

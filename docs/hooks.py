@@ -45,6 +45,7 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
     generated = {"api.md": _api, "commands.md": _commands}.get(name, tuple)()
     if name.startswith("notebooks/"):
         return markdown.replace("](../docs/", "](../")
+    markdown = markdown.partition("<!-- On the site, the reference takes the place of this. -->")[0]
     markdown = re.sub(r"\]\((?:docs/|\.\./)", "](", markdown)
     markdown = re.sub(r"(\]\(notebooks/[\w-]+)\.ipynb", r"\1.md", markdown)
     markdown = markdown.replace("](README.md", "](index.md").replace("](LICENSE", "](LICENSE.txt")

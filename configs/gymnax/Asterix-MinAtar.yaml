@@ -1,9 +1,14 @@
 env: Asterix-MinAtar
-total_timesteps: 5_000_000
+total_timesteps: 2_000_000
 num_envs: 64
-num_steps: 64
+num_steps: 32
+num_minibatches: 4
+update_epochs: 2
 gae_lambda: 0.7
-ent_coef: 0.005
+ent_coef: 0.01
 lr: 0.004
 normalize_obs: false
+torso: cnn
+hidden: [64]
 activation: relu
+share_torso: true

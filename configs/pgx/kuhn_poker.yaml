@@ -1,12 +1,12 @@
 env: pgx/kuhn_poker
 env_params:
   show_player: true
-total_timesteps: 12_000_000
+total_timesteps: 30_000_000
 num_envs: 128
 num_steps: 32
 # PPO's self-play circles around the equilibrium here, where small natural steps settle.
 algorithm: trpo
-max_kl: 8.0e-6
+max_kl: 2.5e-6
 cg_damping: 0.01
 cg_steps: 5
 lr: 0.01

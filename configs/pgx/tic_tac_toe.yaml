@@ -6,8 +6,10 @@ hidden: [128, 128]
 activation: relu
 update_epochs: 2
 gamma: 1.0
-gae_lambda: 0.3
-ent_coef: 0.35
+gae_lambda: 0.0
+# With unscaled advantages this is a temperature, which keeps every line of play in the data.
+ent_coef: 0.25
+normalize_advantages: null
 lr: 0.003
 normalize_obs: false
 normalize_reward: false

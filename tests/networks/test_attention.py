@@ -6,12 +6,12 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from benchmarks.attention import Recall
-from purejaxppo import export, load_policy, make_learner, resume, run
+from benchmarks.attention import SHARED, Recall
+from purejaxppo import Config, export, load_policy, make_learner, make_train, resume, run
 from purejaxppo.networks.attention import Transformer
 from purejaxppo.networks.network import carry_after
 from tests.commands import assert_same_run
-from tests.helpers import KEY, assert_close, collected, probe, small, trained
+from tests.helpers import KEY, assert_close, collected, small, trained
 from tests.toys import Walk
 
 WINDOW = 5
@@ -98,9 +98,13 @@ def test_it_resumes_exactly_and_exports(tmp_path):
 
 @pytest.mark.optimised
 def test_it_recalls_across_a_rollouts_start():
-    settings = ATTENTION | {"rnn_size": 16, "attention_window": 16, "num_steps": 8, "num_envs": 64}
-    out = trained(probe(100, **settings, eval_every=100, gamma=1.0), env=Recall(delay=12))
-    assert out.evals.returns.mean() > 0.4  # where guessing gets 0.25
+    """An episode has 13 steps, so most of them span two rollouts."""
+    settings = SHARED | ATTENTION | {"rnn_size": 16, "attention_window": 16, "hidden": (16,)}
+    settings |= {"num_steps": 16, "num_envs": 64, "ent_coef": 0.01, "gamma": 1.0}
+    settings |= {"total_timesteps": 102_400, "update_epochs": 4, "eval_every": 100}
+    train = jax.jit(make_train(Config(**settings), env=Recall(delay=12)))
+    shares = [train(jax.random.key(seed)).evals.returns.mean() for seed in range(3)]
+    assert np.median(shares) > 0.95  # where guessing gets 0.25
 
 
 @pytest.mark.parametrize(

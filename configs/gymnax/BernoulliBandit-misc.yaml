@@ -1,0 +1,12 @@
+# Each episode hides a new task, which the agent must find out and remember.
+env: BernoulliBandit-misc
+gamma: 0.9
+num_envs: 32
+num_steps: 100
+num_minibatches: 4
+update_epochs: 2
+lr: 0.003
+hidden: [32]
+rnn: gru
+rnn_size: 32
+share_torso: true
