@@ -20,7 +20,7 @@ BEST = {
     "DeepSea-bsuite": "0.99",
     "DiscountingChain-bsuite": "1.1",
     "MemoryChain-bsuite": "1",
-    "SimpleBandit-bsuite": "0.5",  # each episode is one pull, of arms that are shuffled anew
+    "SimpleBandit-bsuite": "0.5",  # the arms are shuffled anew for each episode
     "UmbrellaChain-bsuite": "1",
     "BernoulliBandit-misc": "under 90",
     "FourRooms-misc": "1",
@@ -35,9 +35,9 @@ BEST = {
 }
 
 
-def by_default(name: str) -> dict[str, Any]:
+def sampled(cfg: Config) -> dict[str, Any]:
     """Each seed's mean return with sampled actions, and that of uniformly random actions."""
-    train = jax.jit(make_train(Config(env=name)))
+    name, train = str(cfg.env), jax.jit(make_train(cfg))
     score = jax.jit(
         lambda policy, key: evaluate(
             policy, name, key, num_episodes=EPISODES, deterministic=False

@@ -31,8 +31,8 @@ def _classic(name: str, target: float, within: int, published: str, first: int =
     return Goal(name, range(first, first + 10), True, target, within, f"{published} ({ZOO})")
 
 
-def _long(name: str, target: float, within: int, published: str, first: int = 0) -> Goal:
-    return Goal(name, range(first, first + 3), False, target, within, published)
+def _long(name: str, target: float, within: int, published: str, seeds: range = range(3)) -> Goal:
+    return Goal(name, seeds, False, target, within, published)
 
 
 SPREAD = "jaxmarl/MPE_simple_spread_v3"
@@ -43,9 +43,9 @@ _GOALS = [
     _classic("Acrobot-v1", -77, 500_000, "−73.5 at 1M", first=10),
     _classic("MountainCar-v0", -105, 500_000, "−110.4 at 1M"),
     _classic("MountainCarContinuous-v0", 89, 40_000, "88.3 at 20k"),
-    _long("Breakout-MinAtar", 45, 5_000_000, "about 40 at 10M (PureJaxRL's plots)"),
+    _long("Breakout-MinAtar", 45, 5_000_000, "about 40 at 10M (PureJaxRL's plots)", range(20, 25)),
     _long("SpaceInvaders-MinAtar", 170, 5_000_000, "about 168 at 10M (PureJaxRL's plots)"),
-    _long("Asterix-MinAtar", 20, 5_000_000, "15 at 10M (gymnax's baselines)", first=10),
+    _long("Asterix-MinAtar", 20, 5_000_000, "15 at 10M (gymnax's baselines)", range(20, 25)),
     _long("Freeway-MinAtar", 58, 5_000_000, "58 at 10M (gymnax's baselines)"),
     _long("hopper", 1500, 10_000_000, "about 1,450 at 50M (PureJaxRL's plots)"),
     Goal("inverted_pendulum"),

@@ -16,13 +16,14 @@ import pandas as pd
 from matplotlib.ticker import EngFormatter
 from scipy import stats
 
-from benchmarks import race
+from benchmarks import defaults, race
 from benchmarks.common import HERE, in_fresh_process, table
 from benchmarks.measure import machine
 from benchmarks.presets import GOALS, env_steps, scored
 from benchmarks.sides import TITLES
-from purejaxppo import load_config
+from purejaxppo import Config, load_config
 from purejaxppo.cli.devices import cores
+from purejaxppo.config.presets import presets
 from purejaxppo.maths.estimates import iqm
 from purejaxppo.viz.figures import Page, styles
 from purejaxppo.viz.panels import draw_band, steps_axis
@@ -93,6 +94,24 @@ def preset_row(name: str, found: dict[str, Any]) -> list[str]:
     ]
 
 
+def defaults_row(name: str) -> list[str]:
+    def figures(kind: str, cfg: Config) -> dict[str, Any]:
+        return kept(f"{kind} {name}", cfg, lambda: in_fresh_process(defaults.sampled, cfg))
+
+    def spread(scores: list[float]) -> str:
+        return (
+            f"{number(statistics.median(scores))} ({number(min(scores))} to {number(max(scores))})"
+        )
+
+    plain, tuned = figures("default", Config(env=name)), ""
+    if name in GOALS:
+        tuned = "[above](#returns)"
+    elif f"gymnax/{name}" in presets():
+        cfg = load_config(name)
+        tuned = f"{spread(figures('tuned', cfg)['scores'])} in {steps(env_steps(cfg))}"
+    return [name, number(plain["random"]), spread(plain["scores"]), tuned, defaults.BEST[name]]
+
+
 def race_row(env: str, side: str, found: dict[str, Any]) -> list[str]:
     reached, seconds = np.isfinite(found["steps"]), statistics.median(found["seconds"])
     own = race.SETTINGS.get(side, {}).get(env, {})
@@ -108,9 +127,9 @@ def race_row(env: str, side: str, found: dict[str, Any]) -> list[str]:
 
 
 def draw(found: dict[str, Any], path: Path) -> None:
-    presets = list(dict.fromkeys(goal.preset for goal in GOALS.values()))
+    shown = list(dict.fromkeys(goal.preset for goal in GOALS.values()))
     page = Page(None, None, None)
-    for axes, preset in zip(page.wrapped(len(presets)), presets, strict=True):
+    for axes, preset in zip(page.wrapped(len(shown)), shown, strict=True):
         names = [name for name, goal in GOALS.items() if goal.preset == preset]
         for name, style in styles(names).items():
             values = pd.DataFrame([seed["curve"] for seed in found[name]["seeds"]]).ffill(axis=1)
@@ -154,6 +173,10 @@ def main() -> None:
         "presets": table(
             ["preset", "return", "untrained", "steps", "seeds", "seconds", "target", "published"],
             *(preset_row(*item) for item in found.items()),
+        ),
+        "defaults": table(
+            ["task", "random", "defaults", "preset", "best possible"],
+            *map(defaults_row, defaults.BEST),
         ),
         "race": table(
             ["task and score", "library", "seeds", "steps", "seconds", "start, s", "settings"],

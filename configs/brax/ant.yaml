@@ -1,4 +1,4 @@
-# Unmeasured: sized for a GPU, and not yet run on one.
+# Sized for a GPU. Only the start of it has been trained, on a CPU.
 env: ant
 env_params:
   backend: positional

@@ -1,4 +1,4 @@
-# Unmeasured: sized for a GPU, and not yet run on one.
+# Sized for a GPU. Only the start of it has been trained, on a CPU.
 env: playground/CheetahRun
 stagger_starts: true
 total_timesteps: 60_000_000

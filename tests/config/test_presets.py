@@ -6,14 +6,14 @@ import jax
 import pytest
 import yaml
 
+from benchmarks import defaults, games
 from benchmarks.gymnasium import TARGETS
 from benchmarks.presets import GOALS, env_steps, scored
+from benchmarks.robots import ROBOTS
 from purejaxppo import Config, load_config, make_train
 from purejaxppo.config.presets import presets
 from purejaxppo.train.build import any_learner
 from tests.helpers import KEY
-
-GAMES = ["pgx/tic_tac_toe", "pgx/kuhn_poker"]
 
 
 @pytest.mark.parametrize("name", presets())
@@ -24,14 +24,14 @@ def test_it_is_found_by_its_environment_and_holds_no_default(name):
     assert [field for field in written if getattr(cfg, field) == getattr(Config(), field)] == []
 
 
-@pytest.mark.parametrize("name", presets())
-def test_it_is_on_the_results_page_or_says_that_it_is_unmeasured(name):
-    measured = load_config(name).env in {
-        *(goal.preset for goal in GOALS.values()),
+def test_a_benchmark_trains_each():
+    measured = {goal.preset for goal in GOALS.values()} | {f"pgx/{x}" for x in games.NAMES}
+    assert {load_config(name).env for name in presets()} <= {
+        *measured,
         *TARGETS,
-        *GAMES,
+        *ROBOTS,
+        *defaults.BEST,
     }
-    assert measured != ("Unmeasured" in presets()[name].read_text(encoding="utf-8"))
 
 
 @pytest.mark.slow

@@ -1,0 +1,11 @@
+env: Snake-misc
+total_timesteps: 5_000_000
+num_envs: 64
+num_steps: 32
+update_epochs: 2
+gamma: 0.95
+gae_lambda: 0.8
+ent_coef: 0.01
+lr: 0.003
+normalize_obs: false
+activation: relu
