@@ -35,7 +35,7 @@ def test_all_begin_with_the_one_installing_cell_whose_range_of_jax_is_what_can_b
     )
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     (jax,) = (x for x in project["dependencies"] if x.startswith("jax>"))
-    (theirs,) = (x for x in map(Requirement, metadata.requires("gymnax")) if x.name == "jax")
+    theirs = next(x for x in map(Requirement, metadata.requires("gymnax")) if x.name == "jax")
     (cap,) = (x for x in theirs.specifier if x.operator == "<")
     assert f'SpecifierSet("{jax.removeprefix("jax")},{cap}")' in INSTALL
 
