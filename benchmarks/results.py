@@ -153,43 +153,45 @@ def hardware() -> str:
     return f"Measured on {device}, with jax {found['jax']}. CPU cores used: {cores()}.\n"
 
 
+def presets_table() -> str:
+    found = {name: preset_figures(name) for name in GOALS}
+    draw(found, PAGE.parent / "images" / "presets.png")
+    names = ["preset", "return", "untrained", "steps", "seeds", "seconds", "target", "published"]
+    return table(names, *(preset_row(*item) for item in found.items()))
+
+
+def defaults_table() -> str:
+    names = ["task", "random", "defaults", "preset", "best possible"]
+    return table(names, *map(defaults_row, defaults.BEST))
+
+
+def race_table(peer_python: str) -> str:
+    names = ["task and score", "library", "seeds", "steps", "seconds", "start, s", "settings"]
+    pairs = [(env, side) for env in race.SCORES for side in SIDES]
+    return table(names, *(race_row(*pair, race_figures(*pair, peer_python)) for pair in pairs))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True, help="the Python that has the peers")
     parser.add_argument("--only", nargs="+", choices=list(GOALS), help="print these, and no page")
+    kinds = ("presets", "defaults", "race")
+    parser.add_argument("--tables", nargs="+", choices=kinds, default=kinds, help="write these")
     args = parser.parse_args()
     if args.only:
         for name in args.only:
             print(*preset_row(name, preset_figures(name)), sep=" | ", flush=True)
         return
 
-    found = {name: preset_figures(name) for name in GOALS}
-    races = [
-        race_row(env, side, race_figures(env, side, args.peer_python))
-        for env in race.SCORES
-        for side in SIDES
-    ]
-    blocks = {
-        "presets": table(
-            ["preset", "return", "untrained", "steps", "seeds", "seconds", "target", "published"],
-            *(preset_row(*item) for item in found.items()),
-        ),
-        "defaults": table(
-            ["task", "random", "defaults", "preset", "best possible"],
-            *map(defaults_row, defaults.BEST),
-        ),
-        "race": table(
-            ["task and score", "library", "seeds", "steps", "seconds", "start, s", "settings"],
-            *races,
-        ),
-        "hardware": hardware(),
+    tables = {
+        "presets": presets_table,
+        "defaults": defaults_table,
+        "race": lambda: race_table(args.peer_python),
     }
-    text = PAGE.read_text(encoding="utf-8")
-    for name, block in blocks.items():
-        before, _, rest = text.partition(mark := f"<!-- {name} -->\n")
-        text = before + mark + block + rest[rest.index("<!-- end -->") :]
-    PAGE.write_text(text, encoding="utf-8")
-    draw(found, PAGE.parent / "images" / "presets.png")
+    for name in args.tables:
+        block = f"{tables[name]()}\n{hardware()}"
+        before, mark, rest = PAGE.read_text(encoding="utf-8").partition(f"<!-- {name} -->\n")
+        PAGE.write_text(before + mark + block + rest[rest.index("<!-- end -->") :], "utf-8")
 
 
 if __name__ == "__main__":

@@ -14,4 +14,4 @@ normalize_advantages: null
 activation: relu
 # After about 23 bricks comes a ball that takes nine moves in a row to reach. Chance rarely finds them.
 extensions:
-  RND: {coef: 0.05, width: 32}
+  RND: {coef: 0.08, width: 32}
