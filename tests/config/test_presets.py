@@ -24,6 +24,12 @@ def test_it_is_found_by_its_environment_and_holds_no_default(name):
     assert [field for field in written if getattr(cfg, field) == getattr(Config(), field)] == []
 
 
+def test_extensions_that_are_given_replace_the_presets():
+    given = load_config("DeepSea-bsuite", extensions={"rnd": {"width": 32}})
+    assert given.extensions == ({"RND": {"width": 32}},)
+    assert load_config("DeepSea-bsuite", extensions={}).extensions == ()
+
+
 def test_a_benchmark_trains_each():
     measured = {goal.preset for goal in GOALS.values()} | {f"pgx/{x}" for x in games.NAMES}
     assert {load_config(name).env for name in presets()} <= {
@@ -35,7 +41,10 @@ def test_a_benchmark_trains_each():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", presets())
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=[pytest.mark.long] * x.endswith(ROBOTS)) for x in presets()],
+)
 def test_it_traces(name):
     cfg = load_config(name)
     if name.startswith("gymnasium/"):

@@ -102,6 +102,7 @@ def test_playgrounds_tasks_trace(name):
 # Jumanji
 
 
+@pytest.mark.long
 def test_every_jumanji_environment_traces():
     for name in names("jumanji"):
         if not name.startswith("Sokoban"):  # it downloads its levels
@@ -136,6 +137,7 @@ def test_a_masked_policy_finishes_every_tour():
 
 
 @pytest.mark.filterwarnings("ignore:max_dist_to_goal", "ignore:scatter inputs")
+@pytest.mark.long
 def test_every_jaxmarl_environment_traces():
     for name in names("jaxmarl"):
         agents = make_env(f"jaxmarl/{name}").num_agents

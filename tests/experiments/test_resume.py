@@ -83,7 +83,11 @@ def test_five_updates_and_five_more_are_ten(runs, half):
             {"hidden": ()},
             {"env": Upgraded(), "optimizer": optax.lion, "agent": Agent(actor=Small())},
         ),
-        ({"env": "inverted_pendulum", "env_params": {"backend": "spring"}}, {}),
+        pytest.param(
+            {"env": "inverted_pendulum", "env_params": {"backend": "spring"}},
+            {},
+            marks=pytest.mark.long,
+        ),
     ],
     ids=["memory", "trpo", "two rates", "own parts", "brax"],
 )

@@ -30,9 +30,11 @@ def test_the_kernels_are_built_and_the_defaults_take_them():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in presets() if name.startswith("gymnax/")])
-def test_gymnaxs_presets_take_them_unless_they_convolve(name):
+def test_gymnaxs_presets_take_them_unless_they_convolve_remember_or_explore(name):
     cfg = load_config(name)
-    assert bool(make_learner(cfg).kernels.library) == (cfg.torso == "mlp")
+    assert bool(make_learner(cfg).kernels.library) == (
+        cfg.torso == "mlp" and not (cfg.rnn or cfg.extensions)
+    )
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,7 @@ def test_each_traces_under_vmap(index):
     assert outs.metrics.policy_loss.shape == (2, 3)
 
 
-@pytest.mark.parametrize("index", [0, 1, *(pytest.param(x, marks=LONG) for x in range(2, 6))])
+@pytest.mark.parametrize("index", [0, *(pytest.param(x, marks=LONG) for x in range(1, 6))])
 def test_a_sample_trains_and_stays_finite(index):
     outs = jax.jit(jax.vmap(build(COVER[index])))(jax.random.split(KEY, 2))
     assert is_finite((outs.policy, outs.metrics, outs.evals))
