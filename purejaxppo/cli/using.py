@@ -59,7 +59,8 @@ def evaluate(args: argparse.Namespace) -> None:
     text += " {cut:,} were cut short." if cut.any() else ""
     if result.broken.any():
         text += " The simulator failed in {broken:,}, which count as the lowest return."
-    lines = [text.format(**figures), *(f"{name}: {x:,.5g} an episode" for name, x in info.items())]
+    lines = [text.format(**figures)]
+    lines += [f"{name}: {x:,.5g} as the mean of each episode's sum" for name, x in info.items()]
     if len(each := result.agent_returns.mean(0)) > 1 and "return_0" not in info:
         lines.append(f"By agent: {', '.join(f'{x:,.5g}' for x in each)}.")
     if opponent is not None:
@@ -140,7 +141,11 @@ def _play(args: argparse.Namespace) -> tuple[Config, Any, Any, dict[str, Any]]:
             "so give it again: --env package.module:Name."
         )
     if "randomize" in manifest.own_parts:
-        print("warning: This plays without the run's `randomize`.", file=sys.stderr)
+        print(
+            "warning: This plays without the run's `randomize`, on fixed parameters. Change those "
+            "with --env-params, or call evaluate(..., randomize=...) from Python.",
+            file=sys.stderr,
+        )
     if manifest.seeds > 1 and args.seed is None:
         print(f"Taking seed {manifest.seed} of {manifest.seeds}; see --seed.", file=sys.stderr)
 

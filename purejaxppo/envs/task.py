@@ -4,6 +4,7 @@ It adds what is the same for all of them: checked and stable types, traced and r
 parameters, a time limit, action repeat, and the guard against what is not finite.
 """
 
+import copy
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -60,7 +61,6 @@ class Task:
         *,
         max_episode_steps: int | None = None,
         action_repeat: int = 1,
-        randomize: Randomize | None = None,
         keep: Collection[str] = (),
         apart: bool = False,
     ) -> None:
@@ -77,7 +77,7 @@ class Task:
         self.env = env
         self.max_episode_steps = max_episode_steps
         self.action_repeat = action_repeat
-        self.randomize = randomize
+        self.randomize: Randomize | None = None
         declared = getattr(env, "num_agents", None)
         self._agents = None if declared is None else INSTANCES.apply("num_agents", declared)
         self.num_agents = self._agents or 1
@@ -94,6 +94,19 @@ class Task:
         # One agent's.
         self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
         self.privileged = privileged_keys(env, obs_spec, strict=not self.is_suite)
+
+    def randomised(self, randomize: Randomize, fixed: Collection[str] = ()) -> "Task":
+        """A copy in which each episode draws its parameters, other than `fixed`."""
+        if not callable(randomize):
+            raise ValueError(f"randomize must be a function, not {type(randomize).__name__}.")
+
+        def draw_the_rest(key: Array) -> Mapping[str, Any]:
+            drawn = randomize(key)
+            return {k: drawn[k] for k in drawn if k not in fixed} if fixed else drawn
+
+        task = copy.copy(self)
+        task.randomize = draw_the_rest
+        return task
 
     def reset(self, key: Array, params: Scalars) -> Instance:
         """An episode's start, with its randomised parameters drawn."""

@@ -104,8 +104,7 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     if env is None and cfg.env is None:
         raise ValueError("There is no environment: set Config(env=name), or pass env=object.")
     check_devices(cfg.num_devices)
-    functions = {"randomize": randomize, "optimizer": optimizer, "extra_loss": extra_loss}
-    for name, part in functions.items():
+    for name, part in {"optimizer": optimizer, "extra_loss": extra_loss}.items():
         if part is not None and not callable(part):
             raise ValueError(f"{name} must be a function, not {type(part).__name__}.")
     if update_rule is not None and not (
@@ -117,7 +116,9 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be an Agent(actor=..., critic=...), not {type(agent)}.")
 
-    task = make_task(cfg, cfg.env if env is None else env, randomize)
+    task = make_task(cfg, cfg.env if env is None else env)
+    if randomize is not None:
+        task = task.randomised(randomize)
     obs_space = getattr(task.env, "observation_space", None)
     view = View.of(task.obs_spec, obs_space, cfg.torso == "cnn", isinstance(task, GymnasiumTask))
     if cfg.actor_obs is None and task.privileged:
@@ -168,11 +169,9 @@ def all_extensions(cfg: Config, given: Mapping[str, Any] | None) -> dict[str, An
     return dict(pairs)
 
 
-def make_task(cfg: Config, env: Any, randomize: Randomize | None, keep: Collection = ()) -> Task:
+def make_task(cfg: Config, env: Any, keep: Collection = ()) -> Task:
     """`env` as the config has it. `keep` is as for `Task`."""
     if is_gymnasium(env):
-        if randomize:
-            raise ValueError("randomize cannot reach into a Gymnasium environment's own reset.")
         timing = cfg.max_episode_steps, cfg.action_repeat
         return GymnasiumTask(env, cfg.env_params, cfg.wrappers, *timing, cfg.vectorization_mode)
     if cfg.vectorization_mode != "sync":
@@ -182,7 +181,7 @@ def make_task(cfg: Config, env: Any, randomize: Randomize | None, keep: Collecti
     repeat = usual if cfg.action_repeat == 1 else cfg.action_repeat
     limit = cfg.max_episode_steps
     more: dict[str, Any] = {"keep": keep, "apart": bool(cfg.opponent_pool or not cfg.share_agents)}
-    return Task(env, max_episode_steps=limit, action_repeat=repeat, randomize=randomize, **more)
+    return Task(env, max_episode_steps=limit, action_repeat=repeat, **more)
 
 
 def _env_spec(cfg: Config, task: Task, by_name: bool) -> EnvSpec:

@@ -15,7 +15,7 @@ from purejaxppo.envs.gymnasium.source import is_gymnasium
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.parameters import as_saved, check_name, inert
 from purejaxppo.envs.registry import as_env, full_name, name_of
-from purejaxppo.envs.task import Instance, Task
+from purejaxppo.envs.task import Instance, Randomize, Task
 from purejaxppo.envs.wrapper import layers
 from purejaxppo.envs.wrappers import is_built_in
 from purejaxppo.maths.outliers import explosion_limit
@@ -40,6 +40,7 @@ def evaluate(
     deterministic: bool = True,
     max_steps: int | None = None,
     env_params: Mapping[str, Any] | None = None,
+    randomize: Randomize | None = None,
     opponent: Policy | str | None = None,
 ) -> Evaluation:
     """Play `num_episodes` episodes in `env`, an object or a name.
@@ -49,6 +50,9 @@ def evaluate(
     episode that reaches `max_steps` is stopped, and flagged in `.cut`. The default is 10,000, or
     the environment's own limit if that is longer.
 
+    `randomize` draws parameters for each episode, as in training, except those in `env_params`. A
+    policy does not remember the function that it was trained with, so give it again.
+
     An `opponent`, which is "random" or a policy, takes all seats but one. In episode i, that is
     seat i modulo their number.
     """
@@ -56,6 +60,8 @@ def evaluate(
     if is_gymnasium(env) and is_traced((policy, key)):
         raise ValueError("A Gymnasium environment runs in Python: evaluate outside jit and vmap.")
     task, params = resolve(policy, env, env_params)
+    if randomize is not None:
+        task = task.randomised(randomize, fixed=tuple(env_params or ()))
     return played(
         policy,
         params,

@@ -24,14 +24,10 @@ class Evaluator:
         # Against itself, a policy's mean return in a game of turns says nothing.
         self.opponent = "random" if learner.task.in_turns else cfg.eval_opponent
 
-        def draw_the_rest(key: Array) -> dict[str, Any]:
-            drawn = randomize(key) if randomize else {}
-            return {name: value for name, value in drawn.items() if name not in fixed}
-
         if fixed:
             changed = cfg.replace(env_params={**cfg.env_params, **fixed})
-            env = cfg.env if env is None else env
-            self._task = make_task(changed, env, draw_the_rest if randomize else None, keep=fixed)
+            task = make_task(changed, cfg.env if env is None else env, keep=fixed)
+            self._task = task.randomised(randomize, fixed) if randomize else task
 
     def nothing(self) -> Evaluation | None:
         """Room for all the evaluations of a run."""

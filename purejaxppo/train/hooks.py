@@ -139,7 +139,8 @@ class Hooks:
         key: Array,
     ) -> tuple[Array, Scalars]:
         own = {k.partition("/")[2]: x for k, x in batch.extras.items() if k.startswith(f"{name}/")}
-        batch, policy = batch.replace(extras=batch.extras | own), policy.replace(params=params)
+        batch = batch.replace(extras=batch.extras | own)
+        policy = policy.replace(params={role: params[role] for role in policy.params})
         given = params["extensions"][name], state.extensions[name], batch, outputs, key
         found = self._call(name, "loss", state.settings, policy, *given)
         loss, metrics = checked_loss(self._source(name, "loss"), found)

@@ -108,7 +108,7 @@ class Learner:
         batch = with_standard_advantages(cfg, "batch", batch)
 
         def reestimate(params: PyTree) -> Batch:  # only for `recompute_advantages`
-            now = policy.replace(params=params, value_moments=value_moments)
+            now = self.in_training(before.replace(params=params, value_moments=value_moments))
             anew = make_batch(cfg, settings, now, with_values(self.kernels.acting(now), steps)[0])
             anew = in_critic_units(anew, value_moments, value_moments)
             anew = self.hooks.on_batch(state.replace(params=params), now, anew)[1]
@@ -163,7 +163,7 @@ class Learner:
         return with_overrides(self, state, env_params, overrides)
 
     def policy(self, state: State) -> Policy:
-        """The networks and statistics of `state`, ready to act, to be scored or to be saved."""
+        """The networks and statistics of `state`, ready to act, to be scored or exported."""
         return Policy(
             params={role: state.params[role] for role in ("actor", "critic")},
             obs_moments=state.obs_moments,

@@ -273,7 +273,7 @@ FUNCTIONS = {
         *(f(x) for f in (jnp.sin, jnp.cos, jnp.arctan, jnp.floor, jnp.ceil, jnp.round, jnp.sign)),
         *(x**0, (x + 9) ** -2, jnp.abs(x) ** 0.3, x % 0.7, index(x) // 2, index(x) % 4),
         *(lax.clamp(-0.5, x, 0.2), nn.gelu(x, approximate=False), nn.softmax(x), jnp.square(x)),
-        1e6 * jnp.log1p(1e-6 * x),
+        *(1e6 * jnp.log1p(1e-6 * x), jnp.log2(x * x + 0.5)),
     ],
     "logic": lambda x: [
         *((x > 0) ^ (x <= 1), (x >= 0) | (x < -1), (x > 0) > (x > 1), jnp.maximum(x > 1, x < 0)),

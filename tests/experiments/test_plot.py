@@ -127,6 +127,8 @@ def test_labels_say_what_differs_and_one_method_keeps_its_colour(tmp_path):
     assert first == second[::-1] != second
     assert labels({"lr": 0.10001}, {"lr": 0.10002})[0] == ["lr=0.10001", "lr=0.10002"]
     assert labels({}, {}, {"env_params": {"g": 2}})[0] == ["a: g=default", "b: g=default", "g=2"]
+    curious = {"extensions": {"RND": {"coef": 2.0}}}
+    assert labels({}, curious)[0] == ["extensions=none", "extensions=RND, rnd.coef=2"]
     assert labels({}, {"lr": 1, "gamma": 1, "vf_coef": 1, "ent_coef": 1})[0] == ["a", "b"]
     assert labels({}, {"total_timesteps": 9999})[0] == ["a", "b"]
 

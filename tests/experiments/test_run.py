@@ -180,6 +180,7 @@ def test_chunks_grow_and_end_where_something_is_due():
         ({"callbacks": print}, "list of functions"),
         ({"lr": 0.1}, "goes in the Config"),
         ({"init_policy": "nowhere"}, "nowhere is not a run"),
+        ({"init_policy": __file__}, "is a file, not a run"),
         ({"wandb": "project"}, "wandb is not installed.*extra 'wandb'"),
         ({"env": object()}, "has no `action_space`"),
         ({"seeds": 10**9}, "from 1 to 1,000,000"),

@@ -92,6 +92,27 @@ def test_parameters_are_trained_state_is_kept_and_settings_are_changed(settings,
     assert set(outs.policy.params) == {"actor", "critic"}
 
 
+def test_every_method_is_given_a_policy_of_the_two_networks_alone():
+    seen = []
+
+    class Looking:
+        def init(self, key, rollout):
+            return jnp.zeros(2), None
+
+        def on_batch(self, params, state, batch, policy):
+            seen.append(set(policy.params))
+            return state, batch, {}
+
+        def loss(self, params, state, minibatch, outputs, key, policy):
+            seen.append(set(policy.params))
+            return params.sum(), {}
+
+    cfg = small(recompute_advantages=True, update_epochs=2)
+    jax.eval_shape(make_train(cfg, env=Walk(), extensions={"look": Looking()}), KEY)
+    assert len(seen) >= 3
+    assert all(keys == {"actor", "critic"} for keys in seen)
+
+
 def test_a_field_that_sets_a_shape_stays_plain():
     learner = make_learner(small(), env=Walk(), extensions={"tally": Tally(size=5)})
     assert jax.eval_shape(learner.init, KEY).params["extensions"]["tally"].shape == (5,)

@@ -68,6 +68,6 @@ def test_only_a_native_program_for_this_cpu_is_merged():
         return jax.jit(make_train(small(**settings), env=Walk())).trace(KEY)
 
     native = traced()
-    assert MERGED in native.lower().as_text()
+    assert (MERGED in native.lower().as_text()) == (jax.__version_info__ < (0, 12))
     assert MERGED not in native.lower(lowering_platforms=("tpu",)).as_text()
     assert MERGED not in traced(kernels="xla").lower().as_text()

@@ -180,6 +180,16 @@ def test_randomisation_is_for_each_instance_and_episode_and_evaluation_can_fix_i
     with pytest.raises(ValueError, match="which randomize draws"):
         make_train(cfg, env=Counter(), randomize=randomize)(KEY, env_params={"pay": 1.0})
 
+    def returns(**how):
+        return np.asarray(evaluate(fixed.policy, Counter(), KEY, num_episodes=8, **how).returns)
+
+    drawn = returns(randomize=randomize)
+    assert len(set(drawn)) == 8
+    assert 4 < drawn.min() < drawn.max() < 8
+    assert_same(returns(randomize=randomize, env_params={"pay": 3}), 12)
+    with pytest.raises(ValueError, match="randomize must be a function"):
+        returns(randomize={"pay": 2})
+
 
 def test_evaluation_can_have_a_longer_limit_than_training(pendulum):
     longer = {"max_steps_in_episode": 30}

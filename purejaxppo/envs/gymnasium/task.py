@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,7 +19,7 @@ from purejaxppo.envs.checks import privileged_keys
 from purejaxppo.envs.gymnasium.simulators import Simulators
 from purejaxppo.envs.gymnasium.source import Source
 from purejaxppo.envs.parameters import conform
-from purejaxppo.envs.task import Task
+from purejaxppo.envs.task import Randomize, Task
 from purejaxppo.types import Array, PyTree, Scalars
 
 _PROBED_STEPS = 1000  # of the episode that shows what `info` holds, at most
@@ -56,6 +56,9 @@ class GymnasiumTask(Task):
         source = dataclasses.replace(self.source, env_params={**self.source.env_params, **changes})
         with source.opened(count, drawn=drawn) as envs:
             yield self._simulators(envs)
+
+    def randomised(self, randomize: Randomize, fixed: Collection[str] = ()) -> Task:
+        raise ValueError("randomize cannot reach into a Gymnasium environment's own reset.")
 
     def limit(self, params: Scalars) -> int | None:
         """The longest episode, where that is known."""

@@ -113,7 +113,8 @@ class Loop:
             return None
         score = Score.of(evaluation, self._cfg.score)
         broken = f" ({count:,} broken)" if (count := evaluation.broken.sum()) else ""
-        self._shown["evaluation"] = f"{score.mean.mean():,.5g}{broken}"
+        name = self._cfg.score or "return"
+        self._shown[f"evaluation {name}"] = f"{score.mean.mean():,.5g}{broken}"
         if self.keep_metrics:
             self._evals.append(jax.tree.map(lambda x: x[:, None], evaluation))
         policies = self.parallel.policies(self.state) if self.folder else {}

@@ -68,9 +68,11 @@ def read_run(folder: Path, trust: bool = False) -> tuple[Config, Manifest]:
             f"{folder} is a sweep, not a run. The same sweep command goes on with it. Once it has "
             f"finished, `plot` and `table` take it, and its best policy is in {folder / 'best'}."
         )
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file, not a run. Give the run's folder.")
     if not _holds_run(folder):
         why = f"it has no {CONFIG} and {MANIFEST}" if folder.is_dir() else "there is no such folder"
-        raise ValueError(f"{folder} is not a run: {why}. Give a folder that `train` has written.")
+        raise ValueError(f"{folder} is not a run: {why}. Give the `out` of a training run.")
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
         check_format(folder, fields)
@@ -97,7 +99,10 @@ def refuse_if_taken(folder: Path, names: Sequence[str] = _RUN_FILES) -> None:
         way = resume_command(folder)
         with contextlib.suppress(ValueError):
             way = way_to_resume(folder, read_run(folder)[1].own_parts)
-        raise ValueError(f"{folder} already holds a run. Choose another folder, or go on: {way}")
+        raise ValueError(
+            f"{folder} already holds a run. To start again, delete it or choose another folder. "
+            f"To go on: {way}"
+        )
     for name in names:
         if (folder / name).exists():
             raise ValueError(f"This would overwrite {folder / name}: choose another folder.")
@@ -112,7 +117,9 @@ def way_to_resume(folder: Path, own_parts: Sequence[str]) -> str:
     from_python = f"resume({str(folder)!r}, {', '.join(f'{name}=...' for name in own_parts)})"
     if list(own_parts) == ["env"]:
         return f"{resume_command(folder)} --env package.module:Name, or {from_python} from Python"
-    return f"{from_python} from Python" if own_parts else resume_command(folder)
+    if own_parts:
+        return f"{from_python} from Python"
+    return f"{resume_command(folder)}, or resume({str(folder)!r}) from Python"
 
 
 def discard_unstarted(folder: Path) -> None:
