@@ -1,11 +1,12 @@
-# Sized for a GPU. Only the start of it has been trained, on a CPU.
+# With short rollouts of thousands of walkers, it learns only to sprint and fall.
 env: walker2d
 env_params:
   backend: positional
 stagger_starts: true
-total_timesteps: 50_000_000
-num_envs: 2048
-num_steps: 16
-num_minibatches: 32
-lr: 0.0003
-hidden: [256, 256]
+total_timesteps: 10_000_000
+num_envs: 128
+num_steps: 64
+num_minibatches: 16
+update_epochs: 8
+ent_coef: 0.003
+lr: 0.001

@@ -6,9 +6,9 @@ num_minibatches: 4
 update_epochs: 2
 gamma: 0.995
 gae_lambda: 0.8
-ent_coef: 0.01
-final_ent_coef: 0.002
-lr: 0.008
+ent_coef: 0.04
+final_ent_coef: 0.01
+lr: 0.004
 normalize_obs: false
 normalize_advantages: null
 activation: relu
