@@ -40,6 +40,12 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> ValueError:
     return ValueError(f"Unknown {kind} {name!r}. The choices are: {choices}.")
 
 
+def check_function(name: str, value: object) -> None:
+    """Refuses what is given and cannot be called."""
+    if value is not None and not callable(value):
+        raise ValueError(f"{name} must be a function, not {type(value).__name__}.")
+
+
 def _is_number(value: Any, low: float = -_LARGEST, high: float = _LARGEST) -> bool:
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
     return real and low <= value <= high

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purejaxppo.config.validators import INSTANCES
+from purejaxppo.config.validators import INSTANCES, check_function
 from purejaxppo.envs import parameters
 from purejaxppo.envs.actions import bounds_of, read_action_space
 from purejaxppo.envs.adapter import Adapter
@@ -97,8 +97,7 @@ class Task:
 
     def randomised(self, randomize: Randomize, fixed: Collection[str] = ()) -> "Task":
         """A copy in which each episode draws its parameters, other than `fixed`."""
-        if not callable(randomize):
-            raise ValueError(f"randomize must be a function, not {type(randomize).__name__}.")
+        check_function("randomize", randomize)
 
         def draw_the_rest(key: Array) -> Mapping[str, Any]:
             drawn = randomize(key)

@@ -18,7 +18,7 @@ from purejaxppo.config.built_ins import built
 from purejaxppo.config.config import Config
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.mappings import as_config
-from purejaxppo.config.validators import unknown_name
+from purejaxppo.config.validators import check_function, unknown_name
 from purejaxppo.envs.actions import MixedActions
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.gymnasium.source import is_gymnasium
@@ -104,9 +104,8 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     if env is None and cfg.env is None:
         raise ValueError("There is no environment: set Config(env=name), or pass env=object.")
     check_devices(cfg.num_devices)
-    for name, part in {"optimizer": optimizer, "extra_loss": extra_loss}.items():
-        if part is not None and not callable(part):
-            raise ValueError(f"{name} must be a function, not {type(part).__name__}.")
+    check_function("optimizer", optimizer)
+    check_function("extra_loss", extra_loss)
     if update_rule is not None and not (
         isinstance(update_rule, Sequence) and len(update_rule) == 2
     ):

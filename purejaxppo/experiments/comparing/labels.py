@@ -31,9 +31,13 @@ def labelled(series: Sequence[Series], given: Sequence[str] | None) -> list[Seri
 
     def described(own: list[Series], digits: int) -> str:
         """Where each environment has its own preset, a name may have no one value."""
-        shown = [name for name in names if name in own[0].swept or not by_folder]
         # A missing argument of an extension or a wrapper may mean that there is none.
-        shown = [k for k in shown if k in own[0].settings or k.startswith("env_params.")]
+        shown = [
+            k
+            for k in names
+            if (k in own[0].swept or not by_folder)
+            and (k in own[0].settings or k.startswith("env_params."))
+        ]
         values = {k: {short(x.settings.get(k, "default"), digits) for x in own} for k in shown}
         said = (
             f"{k.removeprefix('env_params.')}={min(x)}" for k, x in values.items() if len(x) == 1

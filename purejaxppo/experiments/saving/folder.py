@@ -114,12 +114,12 @@ def resume_command(folder: Path) -> str:
 
 def way_to_resume(folder: Path, own_parts: Sequence[str]) -> str:
     """The command line can be given an environment again, but no other part."""
-    from_python = f"resume({str(folder)!r}, {', '.join(f'{name}=...' for name in own_parts)})"
-    if list(own_parts) == ["env"]:
-        return f"{resume_command(folder)} --env package.module:Name, or {from_python} from Python"
-    if own_parts:
-        return f"{from_python} from Python"
-    return f"{resume_command(folder)}, or resume({str(folder)!r}) from Python"
+    arguments = [repr(str(folder)), *(f"{name}=..." for name in own_parts)]
+    from_python = f"resume({', '.join(arguments)}) from Python"
+    if set(own_parts) - {"env"}:
+        return from_python
+    flag = " --env package.module:Name" if own_parts else ""
+    return f"{resume_command(folder)}{flag}, or {from_python}"
 
 
 def discard_unstarted(folder: Path) -> None:
