@@ -1,24 +1,22 @@
-"""The benchmark for a GPU or TPU, in under ten minutes and with no network: `make bench-gpu`."""
+"""The benchmark for a GPU, in a few minutes and with no network: `make bench-gpu`."""
 
 import argparse
 import json
-import subprocess
-import time
 from pathlib import Path
 
 from benchmarks.common import header, row, workload
-from benchmarks.sides import TITLES, Figures, check_equal_work, run_side
+from benchmarks.sides import TITLES, Figures, check_equal_work, run_sides
+from purejaxppo.cli.devices import cores
 
-SECONDS = 570
-# Workload, seeds, updates and peer. What matters most is first, as the time may run out.
+# Workload, seeds, updates and peer.
 JOBS = (
-    ("sweep", 8192, 50, "rejax"),
-    ("sweep", 1, 200, "rejax"),
-    ("wide", 1, 320, "rejax"),
-    ("breakout", 64, 16, "rejax"),
-    ("brax", 1, 256, "brax"),
-    ("sweep", 1024, 200, "rejax"),
-    ("sweep", 64, 200, "rejax"),
+    ("sweep", 1, 100, "rejax"),
+    ("sweep", 64, 100, "rejax"),
+    ("sweep", 1024, 50, "rejax"),
+    ("sweep", 8192, 20, "rejax"),
+    ("wide", 1, 100, "rejax"),
+    ("breakout", 64, 8, "rejax"),
+    ("brax", 1, 64, "brax"),
 )
 PROFILED = 1024  # seeds
 
@@ -30,33 +28,32 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="a size that a CPU can try")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    deadline, record = time.monotonic() + SECONDS, []
 
-    def figures(side: str, name: str, seeds: int, updates: int, **more: str) -> Figures:
+    def job(name: str, seeds: int, updates: int) -> Figures:
         seeds, updates = (min(seeds, 4), 2) if args.small else (seeds, updates)
-        job = {"settings": workload(name, updates)[0], "seeds": seeds, "repeats": 1} | more
-        found = run_side(side, job, args.peer_python, deadline - time.monotonic())
-        record.append({"side": side, "workload": name, "seeds": seeds} | found)
-        (args.out / "figures.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
-        return record[-1]
+        return {"settings": workload(name, updates)[0], "seeds": seeds, "repeats": 3}
 
-    try:
-        profile = figures("purejaxppo", "sweep", PROFILED, 2, trace=str(args.out.resolve()))
-        print(f"jax {profile['jax']} on {profile['device']}. The profile is in {args.out}.\n")
-        header(f"kernel, at {profile['seeds']:,} seeds", "share")
-        for kernel, share in profile["kernels"]:
-            row(kernel, f"{share:.1%}")
-        print()
-        header("workload", "seeds", "steps/s", "peer", "its steps/s", "ratio")
-        for *job, peer in JOBS[: 5 if args.small else None]:
-            ours, theirs = figures("purejaxppo", *job), figures(peer, *job)
+    # Compiling takes most of the time, so each core compiles one side.
+    record, pairs = [], max(cores() // 2, 1)
+    header("workload", "seeds", "steps/s", "peer", "its steps/s", "ratio")
+    for first in range(0, len(JOBS), pairs):
+        group = JOBS[first : first + pairs]
+        sides = [(side, job(*size)) for *size, peer in group for side in ("purejaxppo", peer)]
+        found = iter(run_sides(sides, args.peer_python))
+        for name, *size, peer in group:
+            ours, theirs, seeds = next(found), next(found), job(name, *size)["seeds"]
             check_equal_work(ours, theirs)
             a, b = ours["speed"], theirs["speed"]
-            row(
-                job[0], f"{ours['seeds']:,}", f"{a:,.0f}", TITLES[peer], f"{b:,.0f}", f"{a / b:.2f}"
-            )
-    except subprocess.TimeoutExpired:
-        raise SystemExit(f"Stopped after {SECONDS} s. What ran is in {args.out}.") from None
+            row(name, f"{seeds:,}", f"{a:,.0f}", TITLES[peer], f"{b:,.0f}", f"{a / b:.2f}")
+            record.append({"workload": name, "seeds": seeds, "purejaxppo": ours, peer: theirs})
+            (args.out / "figures.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+    traced = job("sweep", PROFILED, 2) | {"trace": str(args.out.resolve())}
+    (profile,) = run_sides([("purejaxppo", traced)], args.peer_python)
+    print(f"\njax {profile['jax']} on {profile['device']}. The profile is in {args.out}.\n")
+    header(f"kernel, at {traced['seeds']:,} seeds", "share")
+    for kernel, share in profile["kernels"]:
+        row(kernel, f"{share:.1%}")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from typing import Any
 
 HERE = Path(__file__).parent
 WORKLOADS = json.loads((HERE / "workloads.json").read_text(encoding="utf-8"))
+PAUSED = "paused"
 
 
 def workload(name: str, updates: int | None = None) -> tuple[dict[str, Any], int]:
@@ -37,6 +38,12 @@ def peak_mib() -> float:
 def serve(run: Callable[..., dict[str, Any]]) -> None:
     """Read the job from the command line, and print its figures as the last line."""
     print(json.dumps(run(**json.loads(sys.argv[1]))))
+
+
+def pause() -> None:
+    """Say so, and wait for the word of `sides.run_sides` to go on."""
+    print(PAUSED, flush=True)
+    sys.stdin.readline()
 
 
 def printed_speed(output: str) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from benchmarks.common import peak_mib
+from benchmarks.common import pause, peak_mib
 
 EVAL_EPISODES = 64
 
@@ -30,6 +30,7 @@ def measure(
     compiled = jax.jit(function).lower(argument).compile()
     compile_seconds = time.perf_counter() - began
 
+    pause()
     seconds = []
     for _ in range(repeats):
         began = time.perf_counter()
@@ -45,6 +46,7 @@ def measure(
         with jax.profiler.trace(trace):
             jax.block_until_ready(compiled(argument))
         figures["kernels"] = _longest_kernels(Path(trace))
+    pause()
     return jax.tree.map(lambda x: x[None], out) if len(keys) == 1 else out, figures
 
 

@@ -12,7 +12,7 @@ from brax import envs
 from brax.training import acting
 from brax.training.agents.ppo import networks, train
 
-from benchmarks.common import peak_mib, serve
+from benchmarks.common import pause, peak_mib, serve
 from benchmarks.measure import EVAL_EPISODES, machine
 
 EPISODE_LENGTH = 1000
@@ -31,6 +31,8 @@ def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
     times, steps, kept = [], [], []
 
     def note(step: int, make_policy: Any, params: Any) -> None:
+        if len(times) == 1:  # it has compiled
+            pause()
         times.append(time.perf_counter())
         steps.append(step)
         kept.append(params)
@@ -63,6 +65,7 @@ def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
         policy_params_fn=note,
     )
     peak = peak_mib()
+    pause()
     wrapped = envs.training.wrap(env, EPISODE_LENGTH)
     evaluator = acting.Evaluator(
         wrapped, make_policy, EVAL_EPISODES, EPISODE_LENGTH, 1, jax.random.PRNGKey(1)
