@@ -11,4 +11,3 @@ normalize_obs: false
 torso: cnn
 hidden: [64]
 activation: relu
-share_torso: true

@@ -9,4 +9,3 @@ lr: 0.003
 hidden: [32]
 rnn: gru
 rnn_size: 32
-share_torso: true

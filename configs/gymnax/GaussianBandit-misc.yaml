@@ -17,4 +17,3 @@ normalize_advantages: null
 hidden: [32]
 rnn: gru
 rnn_size: 32
-share_torso: true

@@ -10,7 +10,7 @@ from benchmarks import defaults, games
 from benchmarks.gymnasium import TARGETS
 from benchmarks.presets import GOALS, env_steps, scored
 from benchmarks.robots import ROBOTS
-from purejaxppo import Config, load_config, make_train
+from purejaxppo import Config, load_config, make_learner, make_train
 from purejaxppo.config.presets import presets
 from purejaxppo.train.build import any_learner
 from tests.helpers import KEY
@@ -28,6 +28,17 @@ def test_extensions_that_are_given_replace_the_presets():
     given = load_config("DeepSea-bsuite", extensions={"rnd": {"width": 32}})
     assert given.extensions == ({"RND": {"width": 32}},)
     assert load_config("DeepSea-bsuite", extensions={}).extensions == ()
+
+
+@pytest.mark.parametrize("name", ["Asterix-MinAtar", "Breakout-MinAtar", "MetaMaze-misc"])
+def test_it_leaves_room_for_trpo_and_for_another_critic(name):
+    assert make_learner(load_config(name, algorithm="trpo")).cfg.algorithm == "trpo"
+    assert make_learner(load_config(name, critic_hidden=(8,))).model.critic.torso.hidden == (8,)
+
+
+def test_none_shares_its_torso():
+    """That would refuse TRPO, `critic_hidden` and `agent=` to a user who never asked for it."""
+    assert [x for x in presets() if load_config(x).share_torso] == []
 
 
 def test_a_benchmark_trains_each():
