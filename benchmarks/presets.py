@@ -43,7 +43,7 @@ _GOALS = [
     _classic("Acrobot-v1", -77, 500_000, "−73.5 at 1M", first=10),
     _classic("MountainCar-v0", -105, 500_000, "−110.4 at 1M"),
     _classic("MountainCarContinuous-v0", 89, 40_000, "88.3 at 20k"),
-    _long("Breakout-MinAtar", 45, 5_000_000, "about 40 at 10M (PureJaxRL's plots)", range(30, 35)),
+    _long("Breakout-MinAtar", 45, 5_000_000, "about 40 at 10M (PureJaxRL's plots)", range(40, 45)),
     _long("SpaceInvaders-MinAtar", 170, 5_000_000, "about 168 at 10M (PureJaxRL's plots)"),
     _long("Asterix-MinAtar", 20, 5_000_000, "15 at 10M (gymnax's baselines)", range(20, 25)),
     _long("Freeway-MinAtar", 58, 5_000_000, "58 at 10M (gymnax's baselines)"),
@@ -52,7 +52,7 @@ _GOALS = [
     Goal("playground/CartpoleBalance"),
     Goal("jumanji/Snake-v1"),
     Goal("craftax/Craftax-Classic-Symbolic-v1"),
-    Goal("navix/Navix-DoorKey-5x5-v0"),
+    Goal("navix/Navix-DoorKey-5x5-v0", range(10, 20)),
 ]
 GOALS = {goal.preset: goal for goal in _GOALS} | {
     f"{SPREAD}, MAPPO": Goal(SPREAD),

@@ -1,14 +1,14 @@
 env: Breakout-MinAtar
 total_timesteps: 5_000_000
-num_envs: 64
+num_envs: 128
 num_steps: 32
 num_minibatches: 4
-update_epochs: 2
 gamma: 0.995
 gae_lambda: 0.8
+clip_eps: 0.3
 ent_coef: 0.04
 final_ent_coef: 0.01
-lr: 0.004
+lr: 0.005
 normalize_obs: false
 normalize_advantages: null
 activation: relu
