@@ -1,7 +1,7 @@
 env: hopper
 env_params:
   backend: positional
-total_timesteps: 1_000_000
+total_timesteps: 2_000_000
 num_envs: 64
 num_steps: 64
 num_minibatches: 16
