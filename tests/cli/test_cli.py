@@ -203,7 +203,7 @@ def test_a_second_run_compiles_nothing_and_a_terminal_gets_a_bar(unbroken, tmp_p
     termios.tcsetwinsize(terminal, (24, 120))
     logged = environment(JAX_EXPLAIN_CACHE_MISSES="1", JAX_LOG_COMPILES="1")
     with started(*LONG, "--out", tmp_path, stdout=terminal, env=logged) as process:
-        log = process.communicate()[1]
+        log = process.communicate(timeout=600)[1]
     assert b"\r100%|" in os.read(reader, 2**16)
     assert "Persistent compilation cache hit" in log
     assert "PERSISTENT COMPILATION CACHE MISS" not in log
@@ -232,23 +232,19 @@ def test_signals_save_and_exit_and_a_second_writer_is_refused(unbroken, tmp_path
     command, again = [*LONG, *OFTEN, "--out", tmp_path], ["resume", tmp_path, "--env", WALK]
     for number in (signal.SIGINT, signal.SIGTERM):
         before = rows_written(tmp_path)
-        with started(*command, preexec_fn=hear_ctrl_c) as process:
+        with started(*command) as process:
             wait_for(lambda before=before: rows_written(tmp_path) > before, process)
             process.send_signal(signal.SIGSTOP)
             assert "Another process" in cli(*again, status=2).stderr
             process.send_signal(number)
             process.send_signal(signal.SIGCONT)
-            said, errors = process.communicate()
+            said, errors = process.communicate(timeout=600)
         assert (process.returncode, errors) == (128 + number, "")
         assert f"To go on: purejaxppo resume {tmp_path} --env package.module:Name" in said
         assert kept(tmp_path)[-1] == rows_written(tmp_path) < UPDATES
         command = again
     cli(*again)
     assert_same_run(tmp_path, unbroken)
-
-
-def hear_ctrl_c():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
 
 
 @pytest.mark.parametrize("largest", [100, 20_000])

@@ -239,7 +239,7 @@ def test_ctrl_c_saves_a_run_with_workers(tmp_path):
     with started(*command, start_new_session=True) as process:
         wait_for(lambda: rows_written(tmp_path) > 1, process)
         os.killpg(process.pid, signal.SIGINT)
-        out, errors = process.communicate()
+        out, errors = process.communicate(timeout=600)
     assert (process.returncode, "Stopped at" in out, "Traceback" in errors) == (130, True, False)
 
 
