@@ -31,7 +31,10 @@ test-newest: $(VENV)/ready
 		tests/algorithms/test_whole_update.py
 	$(PYTEST) -m newest
 
+# MiniGrid asks for pygame-ce, which would overwrite the pygame that Craftax needs.
 test-long: $(VENV)/ready
+	$(BIN)/uv pip install --quiet --python $(VENV) envpool==1.2.5
+	$(BIN)/uv pip install --quiet --python $(VENV) --no-deps minigrid==3.3.0
 	$(HASTY) $(PYTEST) -m "long and not (optimised or install)"
 	$(PYTEST) -m "long and (optimised or install)"
 

@@ -2,12 +2,12 @@
 
 import runpy
 import subprocess
-import sysconfig
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from packaging.tags import platform_tags
 
 
 class KernelsHook(BuildHookInterface):
@@ -25,7 +25,9 @@ class KernelsHook(BuildHookInterface):
                 str(path): f"purejaxppo/kernels/lib/{path.name}" for path in built
             }
             # The kernels use nothing of Python's, so one wheel serves all its versions.
-            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            # A manylinux or musllinux tag would promise more than a local build keeps.
+            general = "manylinux", "musllinux"
+            platform = next(x for x in platform_tags() if not x.startswith(general))
             build_data.update(tag=f"py3-none-{platform}", pure_python=False)
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

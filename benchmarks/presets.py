@@ -61,7 +61,7 @@ GOALS = {goal.preset: goal for goal in _GOALS} | {
 
 
 def env_steps(cfg: Config) -> int:
-    return cfg.num_updates * cfg.steps_per_update * cfg.action_repeat
+    return cfg.num_updates * cfg.steps_per_update * (cfg.action_repeat or 1)
 
 
 def scored(goal: Goal) -> dict[str, Any]:

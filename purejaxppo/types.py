@@ -200,6 +200,15 @@ class Metrics(Report):
         """For each name, the mean of their sums of `TimeStep.info[name]`; NaN where none ended."""
         return {name: self._per_episode(total) for name, total in self.episode_info_sum.items()}
 
+    def __repr__(self) -> str:
+        """The names that users read, without their values."""
+        names = ["episode_return", "episode_length"]
+        names += [f"episode_info[{name!r}]" for name in self.episode_info_sum or ()]
+        fields = {k: x for k, x in vars(self).items() if not k.endswith("_sum") and k != "info"}
+        names += [name for name, x in fields.items() if x is not None]
+        names += [f"info[{name!r}]" for name in self.info or ()]
+        return f"Metrics(shape={getattr(self.diverged, 'shape', None)}: {', '.join(names)})"
+
     def _per_episode(self, total: Array) -> Array:
         # Derived on access, so that the compiled program holds no NaN for jax_debug_nans to find.
         with jax.debug_nans(False):

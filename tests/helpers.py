@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,16 +71,19 @@ def run_of(tree, index):
     return jax.tree.map(lambda x: x[index], tree)
 
 
-def assert_close(actual, expected, atol=1e-5, rtol=1e-5):
+def assert_close(actual, expected, atol=1e-5, rtol=1e-5, nan=False):
+    """A NaN equals nothing, unless `nan` says that some are expected."""
     if isinstance(expected, list):
         expected = np.array(expected)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol, atol), actual, expected)
+    check = functools.partial(np.testing.assert_allclose, rtol=rtol, atol=atol, equal_nan=nan)
+    jax.tree.map(check, actual, expected)
 
 
-def assert_same(actual, expected):
+def assert_same(actual, expected, nan=False):
     if isinstance(expected, list):
         expected = np.array(expected)
     jax.tree.map(np.testing.assert_array_equal, actual, expected)
+    assert nan or not any(np.any(x != x) for x in jax.tree.leaves(actual)), "a NaN on both sides"
 
 
 def distance(a, b):

@@ -98,3 +98,64 @@ def falls_off():
 
 
 gymnasium.register("ToyClock-v0", Clock)
+
+
+def as_in_cleanrl():
+    return gymnasium.wrappers.NormalizeReward(
+        gymnasium.wrappers.RecordEpisodeStatistics(Clock(pay=50.0))
+    )
+
+
+class Lives(gymnasium.Wrapper):
+    """A recorded game of six steps, in which every second one costs a life and ends an episode."""
+
+    def __init__(self):
+        super().__init__(gymnasium.wrappers.RecordEpisodeStatistics(Clock(pay=50.0, length=6)))
+        self.obs, self.over = None, True
+
+    def reset(self, **arguments):
+        return self.env.reset(**arguments) if self.over else (self.obs, {})
+
+    def step(self, action):
+        self.obs, reward, _, self.over, info = self.env.step(action)
+        return self.obs, np.sign(reward), self.obs[0] % 2 == 0, False, info
+
+
+class Picky(Clock):
+    """It reads its options, if there are any."""
+
+    def reset(self, *, seed=None, options=None):
+        if options is not None:
+            self.pay = options["pay"]
+        return super().reset(seed=seed)
+
+
+class Strict(gymnasium.Env):
+    """One of three actions is legal, and it says which in the form that it is asked for."""
+
+    observation_space = spaces.Dict(x=spaces.Box(0, 1, (1,)))
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, form):
+        self.form = form
+        if form == "method":
+            self.action_masks = lambda: [bool(x) for x in self.mask]
+        if form == "obs":
+            self.observation_space = spaces.Dict(
+                x=spaces.Box(0, 1, (1,)), action_mask=spaces.MultiBinary(3)
+            )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.next()
+
+    def next(self):
+        self.mask = np.eye(3, dtype=np.int8)[self.np_random.integers(3)]
+        obs = {"x": np.zeros(1, np.float32), "action_mask": self.mask}
+        info = {} if self.form in ("method", "obs") else {self.form: self.mask}
+        return {name: obs[name] for name in self.observation_space}, info
+
+    def step(self, action):
+        assert self.mask[action], "an illegal action"
+        obs, info = self.next()
+        return obs, 1.0, self.np_random.random() < 0.3, False, info

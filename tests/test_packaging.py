@@ -87,3 +87,20 @@ def test_with_pip_the_notebooks_cell_keeps_an_older_jax(python, source, wheel, c
     call("venv/bin/python", "-c", cell)
     assert call("venv/bin/python", "-c", "import jax; print(jax.__version__)").stdout == "0.10.2\n"
     assert_trains_quietly(call)
+
+
+def test_a_wheel_gets_a_tag_that_installers_take(monkeypatch, tmp_path):
+    """As on macOS 14.6, where Python itself says macosx-14.6-arm64."""
+    import hatch_build
+
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.setattr("platform.mac_ver", lambda: ("14.6.1", ("", "", ""), "arm64"))
+    monkeypatch.setattr("sysconfig.get_platform", lambda: "macosx-14.6-arm64")
+    monkeypatch.setattr("runpy.run_path", lambda _: {"build": lambda folder: []})
+    hook, data = (
+        hatch_build.KernelsHook(str(tmp_path), {}, None, None, "", ""),
+        {"force_include": {}},
+    )
+    hook.initialize("standard", data)
+    hook.finalize("standard", data, "")
+    assert data["tag"] == "py3-none-macosx_14_0_arm64"

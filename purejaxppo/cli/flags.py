@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from purejaxppo.config.built_ins import EXTENSIONS, WRAPPERS
-from purejaxppo.config.config import FIELDS
+from purejaxppo.config.config import FIELDS, LISTS
 from purejaxppo.config.files import as_meant
 from purejaxppo.config.spelling import or_none, read_value
 from purejaxppo.config.validators import FLAG, PARAMS
-
-_LISTS = {name for name, field in FIELDS.items() if "Sequence" in str(field.type)}
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +28,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
             text = field.metadata["doc"]
         elif validator in (WRAPPERS, EXTENSIONS):
             shape = {"nargs": "+", "action": "extend", "metavar": "NAME[.ARGUMENT=X]"}
-        elif name in _LISTS:
+        elif name in LISTS:
             shape["nargs"] = "+"
         group.add_argument(f"--{flag}", **shape, help=f"{text} Default: {field.default}.")
 
@@ -95,7 +93,7 @@ def _setting(name: str, given: Any) -> Any:
         return parameters(given)
     if FIELDS[name].metadata["validator"] in (WRAPPERS, EXTENSIONS):
         return _with_arguments(given)
-    if name not in _LISTS:
+    if name not in LISTS:
         return read_value(given)
     found = values(",".join(word.strip(",") for word in given))
     return found[0] if len(found) == 1 and isinstance(found[0], list | None) else found

@@ -107,7 +107,7 @@ def _sweep(parser: _Parser) -> None:
     parser.add_argument("--envs", nargs="+", metavar="ENV", help="Run these settings in each.")
     _number(parser, "--max-batch", "Runs at a time. Default: what fits in memory.")
     _number(parser, "--memory-gib", "What the runs may use of a device. Default: all that is free.")
-    parser.add_argument("--sample", action="store_true", help="Score by sampling actions.")
+    parser.add_argument("--sample", action="store_true", help="The same as --eval-actions sample.")
     parser.add_argument("--trust", action="store_true", help=_TRUST)
     add_settings(parser)
 
@@ -196,7 +196,11 @@ def _policy(parser: _Parser) -> None:
 
 def _playing(parser: _Parser) -> None:
     _policy(parser)
-    parser.add_argument("--sample", action="store_true", help="Sample actions, not their mode.")
+    acting = parser.add_mutually_exclusive_group()
+    text = "How the policy acts. Default: the run's eval_actions."
+    acting.add_argument("--eval-actions", choices=("auto", "sample", "mode"), help=text)
+    sampling: dict = {"dest": "eval_actions", "action": "store_const", "const": "sample"}
+    acting.add_argument("--sample", **sampling, help="The same as --eval-actions sample.")
     _number(parser, "--episode-seed", "The seed of the episodes. Default: 0.", 0)
     parser.add_argument("--trust", action="store_true", help=_TRUST)
     _number(parser, "--max-steps", "Stop an episode after so many steps.")

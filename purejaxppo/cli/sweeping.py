@@ -46,9 +46,12 @@ def sweep(args: argparse.Namespace) -> int:
     if not result.has_best:
         print("error: Every setting diverged on every seed. Try a lower lr.", file=sys.stderr)
         return 1
+    ways = {f"{env} with {result.scoring(env)}" for env in result.envs}
+    print(f"\nThe scores are of {', and of '.join(sorted(ways))}.")
     score, seeds = result.best.score, result.runs()["seed"].nunique()
     interval = f" ({score.low:,.5g} to {score.high:,.5g})" if seeds > 1 else ""
-    print(f"\nOn fresh episodes of {result.envs[0]}, the best scores {score.value:,.5g}{interval}.")
+    how = f"{result.envs[0]} with {result.series([result.best.setting])[0].scoring.words}"  # type: ignore[union-attr]
+    print(f"On fresh episodes of {how}, the best scores {score.value:,.5g}{interval}.")
     if 1 < seeds < 10:
         print("With under ten seeds, these intervals are too narrow.")
     print(f"Its config and its median seed's policy are in {Path(out, 'best')}.")

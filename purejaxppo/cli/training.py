@@ -15,7 +15,8 @@ from purejaxppo.cli.devices import start_devices
 from purejaxppo.cli.flags import given_settings
 from purejaxppo.cli.own_env import is_own, typed_env
 from purejaxppo.config.config import Config
-from purejaxppo.config.files import is_config_file, load_config
+from purejaxppo.config.files import is_config_file, load_config, read_settings
+from purejaxppo.config.mappings import purejaxrl_names
 from purejaxppo.config.presets import find_preset
 from purejaxppo.config.validators import seed_range
 from purejaxppo.experiments.saving.folder import (
@@ -77,6 +78,8 @@ def settings_from(source: str, args: argparse.Namespace) -> tuple[Config, str | 
     flags = given_settings(args)
     if is_config_file(source):
         cfg, origin = load_config(source, **flags), source
+        if theirs := purejaxrl_names(read_settings(Path(source))):
+            origin += f", with the fixed choices of PureJaxRL's script, as it has {theirs[0]}"
     elif "env" in flags:
         raise ValueError(f"--env is for a config file: {source} already names the environment.")
     else:

@@ -13,7 +13,7 @@ from purejaxppo.config.config import Config
 from purejaxppo.config.presets import presets
 from purejaxppo.config.spelling import respelled
 from purejaxppo.config.validators import INSTANCES, SEED
-from purejaxppo.experiments.saving.folder import as_folder, read_run
+from purejaxppo.experiments.saving.folder import Manifest, as_folder, read_run
 
 
 def evaluate(args: argparse.Namespace) -> None:
@@ -26,6 +26,7 @@ def evaluate(args: argparse.Namespace) -> None:
     import jax
 
     from purejaxppo.experiments.cache import compilation_cache_on
+    from purejaxppo.networks.policy import MOST_LIKELY
 
     with compilation_cache_on():
         key = jax.random.key(SEED.apply("episode_seed", args.episode_seed))
@@ -33,7 +34,7 @@ def evaluate(args: argparse.Namespace) -> None:
         if opponent is None and policy.origin.in_turns:
             opponent = "random"
         elif opponent not in (None, "random"):
-            opponent = purejaxppo.load_policy(opponent, best=args.best)
+            opponent = _acting(purejaxppo.load_policy(opponent, best=args.best), args)
         playing |= {"num_episodes": count, "opponent": opponent}
         result = purejaxppo.evaluate(policy, env, key, **playing)
     result = jax.device_get(result)
@@ -50,11 +51,13 @@ def evaluate(args: argparse.Namespace) -> None:
         "broken": int(result.broken.sum()),
         "info": info,
         "agent_returns": result.agent_returns.mean(0).tolist(),
-        "deterministic": not args.sample,
+        "deterministic": policy.manner == MOST_LIKELY,
+        "actions": policy.manner,
     }
     text = (
         "Mean return {mean_return:,.5g} over {episodes:,} episodes (deviation {std_return:,.3g}, "
-        "from {min_return:,.5g} to {max_return:,.5g}), mean length {mean_length:,.5g}."
+        "from {min_return:,.5g} to {max_return:,.5g}), mean length {mean_length:,.5g}, with "
+        "{actions}."
     )
     text += " {cut:,} were cut short." if cut.any() else ""
     if result.broken.any():
@@ -99,7 +102,8 @@ def render(args: argparse.Namespace) -> None:
     with compilation_cache_on():
         episode = purejaxppo.render(policy, out, env=env, seed=args.episode_seed, **playing)
     cut = ", cut short" if episode.cut else ""
-    print(f"Wrote {out}: {episode.length:,} steps{cut}, return {episode.episode_return:,.5g}.")
+    played = f"return {episode.episode_return:,.5g} with {policy.manner}"
+    print(f"Wrote {out}: {episode.length:,} steps{cut}, {played}.")
 
 
 def export(args: argparse.Namespace) -> None:
@@ -129,6 +133,24 @@ def _compared(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("metric", "labels", "smooth", "step")}
 
 
+def _acting(policy: Any, args: argparse.Namespace) -> Any:
+    return policy.replace(eval_actions=args.eval_actions or policy.eval_actions)
+
+
+def _moved(policy: Any, manifest: Manifest, cfg: Config) -> dict[str, Any]:
+    """The parameters that an extension, such as a curriculum, has taken from where they began."""
+    import numpy as np
+
+    name = policy.origin.name
+    first = {
+        k: cfg.env_params.get(k, manifest.parts.get(f"{name}'s {k}")) for k in policy.env_params
+    }
+    known = (k for k, x in first.items() if isinstance(x, int | float | list))
+    return {
+        k: x.tolist() for k in known if ((x := policy.env_params[k]) != np.array(first[k])).any()
+    }
+
+
 def _play(args: argparse.Namespace) -> tuple[Config, Any, Any, dict[str, Any]]:
     """The run's config and policy, the environment, and the keywords that say how to play."""
     cfg, manifest = read_run(as_folder(args.folder), args.trust)
@@ -151,11 +173,10 @@ def _play(args: argparse.Namespace) -> tuple[Config, Any, Any, dict[str, Any]]:
 
     # By its name, the training environment gets its parameters from the policy.
     own = is_own(args.env) and "env" in manifest.own_parts
-    trained_with = cfg.env_params if own else {}
+    trained_with = {**cfg.env_params, **_moved(policy, manifest, cfg)} if own else {}
     differing = cfg.eval_env_params if own or args.env in (None, cfg.env) else {}
     playing = {
-        "deterministic": not args.sample,
         "max_steps": args.max_steps,
         "env_params": {**trained_with, **differing, **parameters(args.env_params)},
     }
-    return cfg, policy, typed_env(args.env) or policy.origin.name, playing
+    return cfg, _acting(policy, args), typed_env(args.env) or policy.origin.name, playing

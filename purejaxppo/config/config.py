@@ -69,7 +69,9 @@ class Config:
     max_episode_steps: int | None = _fixed(
         None, optional(COUNT), "The time limit, in place of the suite's (1,000 for brax)."
     )
-    action_repeat: int = _fixed(1, REPEATS, "Environment steps for each action.")
+    action_repeat: int | None = _fixed(
+        None, optional(REPEATS), "Environment steps for each action: else the task's own, or 1."
+    )
     stagger_starts: bool = _fixed(
         False, FLAG, "Cut the first episodes short, so that instances do not move in step."
     )
@@ -91,6 +93,11 @@ class Config:
     # Evaluation
     eval_every: int | None = _fixed(None, optional(LONG_COUNT), "Updates between evaluations.")
     eval_episodes: int = _fixed(128, INSTANCES, "Episodes in one evaluation.")
+    eval_actions: str = _fixed(
+        "auto",
+        one_of("auto", "sample", "mode"),
+        "How a scored policy acts. `auto` samples choices, and takes a Box's most likely action.",
+    )
     eval_env_params: Mapping[str, Any] = _fixed(
         FrozenDict({}), PARAMS, "Environment parameters that differ in evaluation."
     )
@@ -175,6 +182,11 @@ class Config:
 
     # Network
     torso: str = _fixed("mlp", one_of("mlp", "cnn"), "`cnn` convolves grids and images first.")
+    images: str = _fixed(
+        "auto",
+        one_of("auto", "fixed"),
+        "`fixed` never standardises bytes, and takes the channels of other images to come last.",
+    )
     hidden: Sequence[int] = _fixed((64, 64), WIDTHS, "The widths of the dense layers.")
     critic_hidden: Sequence[int] | None = _fixed(
         None, optional(WIDTHS), "The critic's widths, where they differ from `hidden`."
@@ -268,6 +280,7 @@ class Config:
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(Config)}
+LISTS = {name for name, field in FIELDS.items() if "Sequence" in str(field.type)}
 CONTINUOUS = tuple(name for name, field in FIELDS.items() if field.metadata["traced"])
 
 

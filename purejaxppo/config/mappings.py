@@ -5,12 +5,8 @@ from typing import Any
 
 from purejaxppo.config.config import FIELDS, Config, unknown_setting
 
-_SAME_IN_LOWER_CASE = (
-    "LR NUM_ENVS NUM_STEPS TOTAL_TIMESTEPS UPDATE_EPOCHS NUM_MINIBATCHES GAMMA GAE_LAMBDA "
-    "CLIP_EPS ENT_COEF VF_COEF MAX_GRAD_NORM ACTIVATION ANNEAL_LR"
-)
+# The names that are that script's alone. Its others are ours in capitals.
 _PUREJAXRL_KEYS: dict[str, tuple[str, ...]] = {
-    **{key: (key.lower(),) for key in _SAME_IN_LOWER_CASE.split()},
     "ENV_NAME": ("env",),
     "NORMALIZE_ENV": ("normalize_obs", "normalize_reward"),
     "DEBUG": (),  # it prints from the compiled program, which ours never does
@@ -63,7 +59,7 @@ def as_settings(mapping: Mapping[Any, Any], overrides: Mapping[str, Any]) -> dic
                 raise ValueError(f"{spelled[name]} and {key} set the same thing: keep one of them.")
             settings[name], spelled[name] = value, key
     settings = merged(settings, overrides)
-    if not _is_purejaxrl({key for key in mapping if str(key).isupper()}):
+    if not purejaxrl_names(mapping):
         return settings
 
     choices = {
@@ -81,19 +77,18 @@ def folded(key: Any) -> str:
 
 
 def _names(key: Any) -> tuple[str, ...]:
-    if key in _PUREJAXRL_KEYS:
-        return _PUREJAXRL_KEYS[key]
     name = folded(key)
+    if name.upper() in _PUREJAXRL_KEYS:
+        return _PUREJAXRL_KEYS[name.upper()]
     if name in FIELDS:
         return (name,)
     known = [*map(str.upper, FIELDS), *_PUREJAXRL_KEYS] if str(key).isupper() else list(FIELDS)
     raise unknown_setting(key, known)
 
 
-def _is_purejaxrl(capitals: set[str]) -> bool:
-    """Whether a name is that script's alone, or all are its. If not, they are ours in capitals."""
-    theirs = capitals & set(_PUREJAXRL_KEYS)
-    return any(key.lower() not in FIELDS for key in theirs) or bool(theirs and theirs == capitals)
+def purejaxrl_names(mapping: Mapping[Any, Any]) -> list[str]:
+    """Those of its keys that make it an experiment of PureJaxRL."""
+    return [key for key in mapping if folded(key).upper() in _PUREJAXRL_KEYS]
 
 
 def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

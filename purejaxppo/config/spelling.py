@@ -34,6 +34,17 @@ def respelled(value: Any) -> Any:
     return value
 
 
+def like_default(name: str, value: Any, default: Any) -> Any:
+    """Text for a parameter that holds a flag or a number. To Python, "false" would be true."""
+    if not (isinstance(value, str) and isinstance(default, int | float)):
+        return value
+    meant, is_flag = respelled(value), isinstance(default, bool)
+    if not isinstance(meant, int | float) or (is_flag and meant not in (0, 1)):
+        wanted = "true or false" if is_flag else "a number"
+        raise ValueError(f"The environment parameter {name}={value!r} must be {wanted}.")
+    return meant
+
+
 def without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     result = {}
     for name, value in pairs:

@@ -17,7 +17,7 @@ class _FromFolder(str):
 def untrusted(value: Any) -> Any:
     """The same, with all text in it marked."""
     if isinstance(value, Mapping):
-        return {name: untrusted(item) for name, item in value.items()}
+        return {untrusted(name): untrusted(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(map(untrusted, value))
     return _FromFolder(value) if isinstance(value, str | bytes) else value
@@ -41,5 +41,5 @@ def refuse_untrusted(parameters: Mapping[str, Any], safe: Collection[str]) -> No
 
 def _holds_marked(value: Any) -> bool:
     if isinstance(value, Mapping | list | tuple):
-        return any(map(_holds_marked, value.values() if isinstance(value, Mapping) else value))
+        return any(map(_holds_marked, value.items() if isinstance(value, Mapping) else value))
     return isinstance(value, _FromFolder)

@@ -51,8 +51,8 @@ def _is_number(value: Any, low: float = -_LARGEST, high: float = _LARGEST) -> bo
     return real and low <= value <= high
 
 
-def _is_count(value: Any, most: int) -> bool:
-    return _is_number(value, 1, most) and value == int(value)
+def _is_count(value: Any, least: int, most: int) -> bool:
+    return _is_number(value, least, most) and value == int(value)
 
 
 def _is_list(value: Any, of: Callable[[Any], bool]) -> bool:
@@ -61,6 +61,14 @@ def _is_list(value: Any, of: Callable[[Any], bool]) -> bool:
 
 def _is_name(value: Any) -> bool:
     return isinstance(value, str) and value != ""
+
+
+def _with_flags(value: Any) -> Any:
+    """A flag in quotes is still a flag. As text, "false" would count as true."""
+    if isinstance(value, Mapping):
+        return {name: _with_flags(x) for name, x in value.items()}
+    is_flag = isinstance(value, str) and value.lower() in ("true", "false")
+    return value.lower() == "true" if is_flag else value
 
 
 def optional(validator: Validator) -> Validator:
@@ -75,10 +83,9 @@ def one_of(*choices: str | None) -> Validator:
     return Validator("one of " + ", ".join(map(repr, choices)), lambda value: value in choices)
 
 
-def count_up_to(most: int) -> Validator:
-    return Validator(
-        f"a whole number from 1 to {most:,}", lambda value: _is_count(value, most), int
-    )
+def count_up_to(most: int, least: int = 1) -> Validator:
+    allowed = f"a whole number from {least} to {most:,}"
+    return Validator(allowed, lambda value: _is_count(value, least, most), int)
 
 
 def _number(low: float, high: float = _LARGEST) -> Validator:
@@ -101,6 +108,10 @@ WIDTHS = Validator(
     lambda value: _is_list(value, WIDTH.accepts) and DEPTH.accepts(len(value) or 1),
     lambda value: tuple(map(int, value)),
 )
+NUMBERS: Validator = Validator(
+    "a number, or a list of them",
+    lambda value: _is_number(value) or _is_list(value, NUMBERS.accepts),
+)
 KEYS = Validator(
     "a key of the observation, or a list of different ones",
     lambda value: (
@@ -111,13 +122,9 @@ KEYS = Validator(
 PARAMS = Validator(
     "a dict from parameter names to numbers, strings, lists or such dicts",
     lambda value: value is None or (isinstance(value, Mapping) and FrozenDict.can_hold(value)),
-    lambda value: FrozenDict(value or {}),
+    lambda value: FrozenDict(_with_flags(value or {})),
 )
-SEED = Validator(
-    f"a whole number from 0 to {2**31 - 1}",
-    lambda value: _is_number(value) and 0 <= value < 2**31 and value == int(value),
-    int,
-)
+SEED = count_up_to(2**31 - 1, least=0)
 
 
 def seed_range(seed: Any, seeds: Any) -> range:

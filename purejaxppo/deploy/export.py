@@ -1,5 +1,6 @@
 """`export`: check the policy, choose the format, write the file."""
 
+import re
 from pathlib import Path
 
 import jax
@@ -8,6 +9,11 @@ from purejaxppo.config.extras import require
 from purejaxppo.deploy.program import Program
 from purejaxppo.files import PathLike, replacing
 from purejaxppo.networks.policy import Policy, check_single
+
+_OTHER_FORMATS = re.compile(
+    r"\.(np[yz]|pt[h2]?|ckpt|safetensors|pkl|pickle|msgpack|h5|hdf5|keras|pb|tflite|ort|engine"
+    r"|mlmodel|mlpackage|zip|gz|tar|json|ya?ml|toml|csv|txt|py|gif|png)"
+)
 
 
 def export(policy: Policy, out: PathLike, *, action_mask: bool | None = None) -> Path:
@@ -29,6 +35,11 @@ def export(policy: Policy, out: PathLike, *, action_mask: bool | None = None) ->
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Name a file, such as {path / 'policy.onnx'}.")
 
+    if _OTHER_FORMATS.fullmatch(path.suffix.lower()):
+        raise ValueError(
+            f"Cannot export to {path.name}, as {path.suffix} stands for another format. End the "
+            "name in .onnx for ONNX, or in .stablehlo for JAX."
+        )
     # On the host, the weights are plain constants, tied to no device or mesh.
     program = Program.of(jax.device_get(policy), masked)
     data = _onnx(program) if path.suffix.lower() == ".onnx" else _stablehlo(program)

@@ -23,7 +23,7 @@ class Program(NamedTuple):
         def rows(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((batch, *shape), dtype)
 
-        # Masks are left out only on purpose here, so `act` need not warn of it.
+        # Masks are left out only on purpose here, so `act` need not ask for one.
         policy = policy.replace(origin=policy.origin._replace(masked=False))
         view = policy.model.actor_view
         if jax.make_jaxpr(lambda: policy.act(view.example()))().effects:

@@ -23,11 +23,12 @@ from purejaxppo.types import Array, PyTree
 
 # Environments also write "no bound" as the largest float32.
 _UNBOUNDED = 1e30
+_MOST_CHOICES = 1024  # for each entry of a Box of whole numbers
 
 
 @dataclasses.dataclass(frozen=True)
 class DiscreteActions:
-    """Discrete, whose shape is (), or MultiDiscrete."""
+    """Discrete, whose shape is (), or an array of choices, such as MultiDiscrete."""
 
     shape: tuple[int, ...]
     sizes: tuple[int, ...]
@@ -122,10 +123,15 @@ class BoxActions:
         return jnp.where(finite, 0.0, jnp.clip(0.0, low + 1, high - 1))
 
     def for_env(self, unit: Array, low: Array, high: Array) -> Array:
-        finite = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
-        start, end = jnp.where(finite, low, -1.0), jnp.where(finite, high, 1.0)
+        start, end = unit_ends(low, high)
         action = jnp.clip((start + end) / 2 + unit * (end - start) / 2, low, high)
         return action.reshape(unit.shape[:-1] + self.shape)
+
+
+def unit_ends(low: Array, high: Array) -> tuple[Array, Array]:
+    """The actions that -1 and 1 stand for."""
+    finite = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+    return jnp.where(finite, low, -1.0), jnp.where(finite, high, 1.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -225,23 +231,44 @@ def read_action_space(space: Any) -> Actions:
         counts = np.asarray(space.nvec if hasattr(space, "nvec") else space.n)
         firsts = np.broadcast_to(getattr(space, "start", 0), counts.shape)
         return DiscreteActions(counts.shape, *(tuple(x.ravel().tolist()) for x in (counts, firsts)))
-    if hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating):
+    if _is_continuous(space):
         bounded = all((np.abs(bound) < _UNBOUNDED).all() for bound in (space.low, space.high))
         return BoxActions(tuple(space.shape), bounded)
+    if hasattr(space, "n") and shape:  # MultiBinary
+        return DiscreteActions(shape, (2,) * math.prod(shape), (0,) * math.prod(shape))
+    if hasattr(space, "low"):
+        low, high = (np.full(space.shape, x, float) for x in (space.low, space.high))
+        if np.all(high - low < _MOST_CHOICES):
+            sizes, starts = (tuple(map(int, x.ravel())) for x in (high - low + 1, low))
+            return DiscreteActions(low.shape, sizes, starts)
     raise ValueError(
-        f"action_space must be a Discrete, a MultiDiscrete, a Box of floats, or a Dict or Tuple of "
-        f"those, not {space!r}."
+        f"action_space must be a Discrete, a MultiDiscrete, a MultiBinary, a Box of floats or of "
+        f"up to {_MOST_CHOICES:,} whole numbers, or a Dict or Tuple of those, not {space!r}."
     )
+
+
+def _is_continuous(space: Any) -> bool:
+    return hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating)
 
 
 def bounds_of(space: Any) -> tuple[Array, Array] | None:
     """The lower and upper bounds of its Boxes, flat."""
-    boxes = [part for part in _leaves(space) if hasattr(part, "low")]
+    boxes = [part for part in _leaves(space) if _is_continuous(part)]
     if not boxes:
         return None
-    ends = [[jnp.full(x.shape, end, jnp.float32).ravel() for end in (x.low, x.high)] for x in boxes]
+    ends = [[jnp.full(x.shape, end, jnp.float32).ravel() for end in _inside(x)] for x in boxes]
     low, high = map(jnp.concatenate, zip(*ends, strict=True))
     return low, high
+
+
+def _inside(box: Any) -> tuple[Any, Any]:
+    """Its bounds. The nearest float32 to a float64 may lie outside them, so that one moves in."""
+    if not isinstance(box.low, np.ndarray) or box.low.dtype != np.float64:
+        return box.low, box.high
+    with np.errstate(over="ignore"):
+        low, high = box.low.astype(np.float32), box.high.astype(np.float32)
+    above, below = np.nextafter(low, high), np.nextafter(high, low)
+    return np.where(low < box.low, above, low), np.where(high > box.high, below, high)
 
 
 def _parts(space: Any) -> list[Any]:

@@ -38,6 +38,11 @@ class Adapter:
         """Parameters that others of the suite have, each with why it would do nothing here."""
         return {}
 
+    @property
+    def eval_parameters(self) -> dict[str, Any]:
+        """Those that only help training, with the values at which a policy is scored."""
+        return {}
+
     def replace(self, **parameters: Any) -> Self:
         raise NotImplementedError
 

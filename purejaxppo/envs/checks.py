@@ -1,6 +1,7 @@
 """Checks on what an environment returns. They run while tracing, and name the field at fault."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,10 @@ from purejaxppo.config.validators import INSTANCES, unknown_name
 from purejaxppo.types import Array, PyTree, TimeStep
 
 _NUMBERS = (jnp.floating, jnp.integer, jnp.bool_)
+
+
+class DtypeClash(ValueError):
+    """A Python number gives way to any type, so this can come from tracing a parameter alone."""
 
 
 def checked(
@@ -50,6 +55,8 @@ def checked(
     else:
         obs = per_agent("obs", given.obs, None)
     mask, active = given.action_mask, given.active
+    if mask is None:
+        mask = mask_in(given.obs, num_choices or 0, (num_agents,) if num_agents else ())
     if mask is not None and num_choices is None:
         raise ValueError(f"TimeStep.action_mask from {method} has no meaning for a Box of actions.")
     if not isinstance(given.info, Mapping):
@@ -69,11 +76,26 @@ def checked(
         action_mask=None if mask is None else per_agent("action_mask", mask, (num_choices,)) > 0,
         active=None if active is None else per_agent("active", active, ()) != 0,
         ending=array("ending", given.ending, (), flag).astype(jnp.int32),
-        info={k: array(f"info[{k!r}]", v, ()).astype(jnp.float32) for k, v in given.info.items()},
+        info={k: _widened(array(f"info[{k!r}]", v, ())) for k, v in given.info.items()},
     )
     if step.active is None:
         step = dataclasses.replace(step, active=jnp.ones(num_agents or 1, bool))
     return as_state(state, method), step
+
+
+def mask_in(obs: Any, choices: int, agents: tuple[int, ...] = ()) -> Array | None:
+    """The legal actions, where an observation has them as "action_mask" with a flag for each."""
+    if not (choices and isinstance(obs, Mapping) and "action_mask" in obs):
+        return None
+    mask = jnp.asarray(obs["action_mask"])
+    return mask.reshape(*agents, choices) if mask.size == math.prod(agents) * choices else None
+
+
+def _widened(x: Array) -> Array:
+    """So that it can be summed. An integer stays one, as float32 would round a seed or an index."""
+    if not jnp.issubdtype(x.dtype, jnp.integer):
+        return x.astype(jnp.float32)
+    return x.astype(jnp.int32 if x.dtype.itemsize < 4 else x.dtype)
 
 
 def as_state(state: PyTree, method: str) -> PyTree:
@@ -104,7 +126,7 @@ def common_spec(name: str, first: PyTree, later: PyTree, source: str, strict: bo
     def common(path: tuple, a: Any, b: Any) -> jax.ShapeDtypeStruct:
         clash = strict and a.dtype != b.dtype and not (a.weak_type or b.weak_type)
         if a.shape != b.shape or clash:
-            raise ValueError(
+            raise (DtypeClash if a.shape == b.shape else ValueError)(
                 f"{name}{jax.tree_util.keystr(path)} has shape {a.shape} and dtype {a.dtype} from "
                 f"reset, but shape {b.shape} and dtype {b.dtype} from {source}. They must agree."
             )

@@ -150,7 +150,7 @@ def _doubts(task: Task, played: Played, other_actions: Played) -> Iterator[str]:
         )
     keys = list(steps.obs) if isinstance(steps.obs, Mapping) else []
     if "action_mask" in keys and not task.masked and task.actions.discrete:
-        yield "obs['action_mask'] masks nothing: give it as TimeStep.action_mask too."
+        yield f"obs['action_mask'] masks nothing: it needs {task.actions.num_choices} flags."
     if not steps.reward[running].any():
         yield "Every reward was 0. A policy starts at random too, and will have nothing to learn."
     if _same(steps, other_actions.steps):

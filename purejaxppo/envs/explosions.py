@@ -8,7 +8,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from purejaxppo.maths.outliers import explosion_limit
+from purejaxppo.maths.outliers import OBSERVATION, REWARD, are_prizes, explosion_limit
 from purejaxppo.trees import select, zeros_like
 from purejaxppo.types import Array, PyTree, Report, TimeStep
 
@@ -18,20 +18,25 @@ def without_explosions(
 ) -> tuple[PyTree, TimeStep, Report]:
     """`obs` is what the agents saw before each step. Every array is [T, instances, ...]."""
     reward, before, after = jnp.abs(now.reward).max(2), _largest(obs), _largest(now.obs)
-    reward_limit = explosion_limit(reward)
-    exploded = reward > reward_limit
+    reward_limit = explosion_limit(reward, REWARD)
+    huge = reward > reward_limit
+    # A simulator that stays exploded is one fault, however many steps it lasts.
+    lasting = jnp.roll(huge & ~now.terminated & ~now.truncated, 1, axis=0)
+    faulty = ~are_prizes((huge & ~lasting).sum(), huge.size)
+    exploded = huge & faulty
     if before is not None and after is not None:
-        exploded |= jnp.maximum(before, after) > explosion_limit(after)
+        exploded |= jnp.maximum(before, after) > explosion_limit(after, OBSERVATION)
         obs = select(exploded, zeros_like(obs), obs)
 
     now = now.replace(
-        reward=select(exploded, jnp.zeros_like(now.reward), now.reward),
+        # Learning takes a prize at the limit, which float32 can square. The reports have it whole.
+        reward=jnp.where(exploded[..., None], 0, now.reward.clip(-reward_limit, reward_limit)),
         terminated=now.terminated | exploded,
         truncated=now.truncated & ~exploded,
         ending=jnp.where(exploded, 0, now.ending),
     )
     # An episode may have exploded in an earlier rollout, and then only its return shows it.
-    spoilt = exploded | (jnp.abs(reports.episode_return_sum) > reward_limit)
+    spoilt = exploded | (faulty & (jnp.abs(reports.episode_return_sum) > reward_limit))
     episodes = reports.replace(info={})
     reports = select(spoilt, zeros_like(episodes), episodes).replace(
         env_errors=reports.env_errors | exploded, info=reports.info

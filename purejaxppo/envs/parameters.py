@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purejaxppo.config.spelling import like_default
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.wrapper import Wrapper, layers
@@ -78,6 +79,10 @@ def as_saved() -> Iterator[None]:
         _saved.reset(token)
 
 
+def is_saved() -> bool:
+    return _saved.get()
+
+
 def check_name(env: Any, name: str, kind: str = "environment parameter") -> None:
     if name in inert(env):
         raise ValueError(f"The environment parameter {name!r} does nothing: {inert(env)[name]}.")
@@ -100,9 +105,10 @@ def with_parameters(
                 f"The environment parameter {name!r} is fixed when the environment is built: "
                 "give the environment by name, or build it with that value."
             )
+    meant = {k: x if k in numeric else like_default(k, x, known[k]) for k, x in changes.items()}
     checked = {
         name: conform(name, value, numeric[name], kind) if name in numeric else value
-        for name, value in changes.items()
+        for name, value in meant.items()
     }
     return replace(env, checked)
 

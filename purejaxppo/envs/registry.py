@@ -1,9 +1,11 @@
 """From a name or any suite's object to an environment in our protocol."""
 
 import dataclasses
+import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module, metadata
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,7 +16,7 @@ from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs import gymnasium
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.gymnasium import source
-from purejaxppo.envs.parameters import with_parameters
+from purejaxppo.envs.parameters import parameters, with_parameters
 from purejaxppo.envs.wrapper import Wrapper
 from purejaxppo.envs.wrappers import is_built_in, wrapped
 
@@ -108,18 +110,39 @@ def full_name(name: str) -> str:
             f"that. Type --env {name} on the command line, or pass the object as env=."
         )
     prefix, _, bare = name.rpartition("/")
+    if prefix and prefix not in prefixes():
+        raise ValueError(_meant(name) or unknown_name("environment suite", prefix, prefixes()))
     known: list[str] = []
     for suite in [prefix] if prefix else CORE:
         known += names(suite)
         if bare in known:
             return f"{suite}/{bare}"
+    if not prefix and (meant := _meant(name)):
+        raise ValueError(meant)
     others = *_EXTRAS, gymnasium.PREFIX
     hint = "" if prefix else f" Other suites need their prefix: {'/, '.join(others)}/."
     raise ValueError(f"{unknown_name('environment', bare, known)}{hint}")
 
 
+def _meant(name: str) -> str | None:
+    """For a name that no suite has, but that is Gymnasium's, or is a folder's or nearly so."""
+    if name.startswith("ALE/") or name in source.names():
+        return f"{name!r} is a name of Gymnasium's. Did you mean '{gymnasium.PREFIX}/{name}'?"
+    path = Path(name)
+    if path.is_dir():
+        return f"{name} is a folder, and no environment. Did you mean a config file inside it?"
+    folders = [str(x) for x in path.parent.glob("*/") if x.is_dir()]
+    if nearest := difflib.get_close_matches(str(path), folders, n=1, cutoff=0.75):
+        return f"There is no environment or folder {name}. Did you mean the folder {nearest[0]}?"
+    return f"There is no environment or folder {name}." if "/" in name and folders else None
+
+
 def make_env(name: str, /, **env_params: Any) -> Any:
     """One instance of a suite's environment. It never resets itself."""
+    if not isinstance(name, str):
+        raise ValueError(
+            f"make_env takes a name, not a {type(name).__name__}. Pass an object itself as env=."
+        )
     _refuse_gymnasium(name)
     # Inside a user's jit, a suite's constructor must still get real numbers.
     with jax.ensure_compile_time_eval():
@@ -132,7 +155,12 @@ def as_env(env: Any, env_params: Mapping[str, Any], wrappers: Sequence[Mapping] 
     """A name or any suite's object as an environment, inside `wrappers` as `Config` has them."""
     theirs = tuple(f"{name.lower()}." for wrapper in wrappers for name in wrapper)
     own = {k: v for k, v in env_params.items() if not k.startswith(theirs)}
-    env = make_env(env, **own) if isinstance(env, str) else with_parameters(_adapted(env), own)
+    if isinstance(env, str):
+        env = make_env(env, **own)
+    else:
+        present = parameters(env := _adapted(env))
+        refuse_untrusted(own, safe=[k for k, x in own.items() if repr(x) == repr(present.get(k))])
+        env = with_parameters(env, own)
     rest = {k: v for k, v in env_params.items() if k not in own}
     return with_parameters(wrapped(env, wrappers), rest) if wrappers else env
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from purejaxppo.config.validators import INSTANCES, check_function
@@ -25,6 +26,8 @@ from purejaxppo.envs.checks import (
     one_agent,
     privileged_keys,
 )
+from purejaxppo.envs.innermost import with_innermost
+from purejaxppo.envs.tracing import traceable
 from purejaxppo.envs.wrapper import Wrapper, layers
 from purejaxppo.speed.keys import split, streams
 from purejaxppo.trees import all_finite, select, zeros_like
@@ -32,8 +35,6 @@ from purejaxppo.types import Array, PyTree, Scalars, TimeStep
 
 Randomize = Callable[[Array], Mapping[str, Any]]
 
-# What Python raises when code wants a real number, for a shape or an `if`, and gets a tracer.
-NEEDS_A_CONCRETE_VALUE = (TypeError, ValueError, IndexError, AssertionError)
 
 # An accelerator rounds the factors of a product by default. That suits a network, but not physics.
 _PRECISION = "highest"
@@ -53,7 +54,10 @@ class Instance(struct.PyTreeNode):
 
 
 class Task:
-    """`reset` and `step` are pure functions of `params`, the parameters that can be traced."""
+    """`reset` and `step` are pure functions of `params`: parameters that can be traced."""
+
+    is_own_simulator = False  # which may be a real machine, and so takes no step unasked
+    unreadable: Collection[str] = ()  # the keys of the observation that are no arrays
 
     def __init__(
         self,
@@ -86,7 +90,7 @@ class Task:
 
         # Jitted so that each is traced once, however often the loop calls it.
         self._reset, self._step = jax.jit(self._checked_reset), jax.jit(self._checked_step)
-        self.params = self._traceable_parameters()
+        self.params, self._obstacles = self._traceable_parameters()
         self._state_spec, obs_spec, self.masked, later = self._specs(self.params)
         self.info_names, self.in_turns = sorted(later.info), later.player is not None
         self.num_seats = len(later.reward)  # the players, or else the agents
@@ -94,6 +98,11 @@ class Task:
         # One agent's.
         self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
         self.privileged = privileged_keys(env, obs_spec, strict=not self.is_suite)
+
+    @property
+    def eval_params(self) -> Scalars:
+        """Those at which a suite's task is scored, whatever it was trained with."""
+        return self.checked_parameters(self.env.eval_parameters) if self.is_suite else {}
 
     def randomised(self, randomize: Randomize, fixed: Collection[str] = ()) -> "Task":
         """A copy in which each episode draws its parameters, other than `fixed`."""
@@ -113,7 +122,7 @@ class Task:
         if self.randomize:
             key, draw_key = streams(key, 2)
             drawn = self.checked_parameters(self.randomize(draw_key))
-        state, first = self._reset(key, {**params, **drawn})
+        state, first = self._reset(key, self.params | params | drawn)
         return self._instance(state, drawn, first, jnp.int32(0), jnp.array(False))
 
     def step(
@@ -138,7 +147,7 @@ class Task:
         """The next episode, with whatever the environment carries over from the last."""
         if not hasattr(self.env, "carry_over"):
             return fresh
-        state = self._carried(last.state, fresh.state, {**params, **fresh.drawn})
+        state = self._carried(last.state, fresh.state, self.params | params | fresh.drawn)
         # An instance that has never stepped has nothing to carry over.
         return fresh.replace(
             state=select(last.time > 0, cast(state, self._state_spec), fresh.state)
@@ -166,9 +175,13 @@ class Task:
                     "numbers and arrays can be set or traced. Give it to the environment object."
                 )
             if name not in self.params:
+                cause = self._obstacles.get(name)
+                is_shape = not cause or "Shapes must be" in cause
+                why = "fixes shapes or structure" if is_shape else "is needed as a plain value"
                 raise ValueError(
-                    f"The environment parameter {name!r} fixes shapes or structure, so it cannot "
-                    "be traced or randomised: set it in Config(env_params=...)."
+                    f"The environment parameter {name!r} {why}, so it cannot be traced or "
+                    "randomised: set it in Config(env_params=...)."
+                    + (f" When it is traced, the environment raises {cause}" if cause else "")
                 )
         return {k: parameters.conform(k, v, self.params[k]) for k, v in values.items()}
 
@@ -184,13 +197,13 @@ class Task:
     def _step_once(
         self, key: Array, before: Instance, action: Array, params: Scalars
     ) -> tuple[Instance, TimeStep]:
-        params = {**params, **before.drawn}
-        state, now = self._step(key, before.state, action, params)
+        params = self.params | params | before.drawn
+        limit = self.limit(params) if self.max_episode_steps or not self.is_suite else None
+        at_limit = np.False_ if limit is None else before.time + 1 >= limit
+        state, now = self._step(key, before.state, action, params, at_limit)
         after = self._instance(state, before.drawn, now, before.time + 1, before.broken)
         if hasattr(self.env, "carry_over"):  # or it would carry a NaN on for ever
             after = after.replace(state=select(after.broken, before.state, after.state))
-        limit = self.limit(params) if self.max_episode_steps or not self.is_suite else None
-        at_limit = False if limit is None else after.time >= limit
         return after, now.replace(
             obs=after.obs,
             reward=jnp.where(after.broken, 0.0, now.reward),
@@ -211,18 +224,22 @@ class Task:
 
     def _checked_reset(self, key: Array, params: Scalars) -> tuple[PyTree, TimeStep]:
         with jax.default_matmul_precision(_PRECISION):
-            return self._checked(parameters.replace(self.env, params).reset(key), "reset")
+            return self._checked(self._played(params, False).reset(key), "reset")
 
     def _checked_step(
-        self, key: Array, state: PyTree, action: Array, params: Scalars
+        self, key: Array, state: PyTree, action: Array, params: Scalars, at_limit: Array
     ) -> tuple[PyTree, TimeStep]:
-        env = parameters.replace(self.env, params)
+        env = self._played(params, at_limit)
         with jax.default_matmul_precision(_PRECISION):
             result = env.step(key, state, action if self._agents else jax.tree.map(_first, action))
         state, now = self._checked(result, "step")
         if self._apart or now.player is not None:
             now = now.replace(info=now.info | {f"return_{i}": x for i, x in enumerate(now.reward)})
         return state, now
+
+    def _played(self, params: Scalars, at_limit: Any) -> Any:
+        env = parameters.replace(self.env, params)
+        return with_innermost(env, at_limit) if isinstance(env, Wrapper) else env
 
     def _carried(self, last: PyTree, fresh: PyTree, params: Scalars) -> PyTree:
         state = as_state(parameters.replace(self.env, params).carry_over(last, fresh), "carry_over")
@@ -247,7 +264,7 @@ class Task:
         spec, settled = common_spec("state", first_state, first_state, "reset", strict), None
         # By leaves, since a state's class may have an `==` of its own that wants arrays.
         while settled is None or jax.tree.leaves(spec) != jax.tree.leaves(settled):
-            state, later = self._step.eval_shape(key, spec, action, params)
+            state, later = self._step.eval_shape(key, spec, action, params, np.False_)
             spec, settled = common_spec("state", first_state, state, "step", strict), spec
             spec = common_spec("state", settled, spec, "step", strict=False)
         if hasattr(self.env, "carry_over"):
@@ -258,33 +275,23 @@ class Task:
         obs_spec = common_spec("TimeStep.obs", before[0], after[0], "step", strict)
         return spec, obs_spec, first.action_mask is not None, later
 
-    def _raise_own_error(self) -> None:
-        """One that comes with no parameter traced. It names the innermost wrapper at fault."""
-        try:
-            self._specs({})
-        except (*NEEDS_A_CONCRETE_VALUE, AttributeError) as error:
-            if not isinstance(self.env, Wrapper):
-                raise
-            Task(self.env.env)
-            raise ValueError(f"In the wrapper {type(self.env).__name__}: {error}") from error
-
-    def _traceable_parameters(self) -> Scalars:
-        """The numeric parameters, but for those that the environment needs as real numbers."""
+    def _traceable_parameters(self) -> tuple[Scalars, dict[str, str | None]]:
+        """The numeric parameters that can be traced, and for each of the others why it cannot."""
         numeric = parameters.numeric_parameters(self.env)
         with jax.ensure_compile_time_eval():  # a task can outlive the trace that built it
-            candidates = {k: jnp.asarray(v, jnp.result_type(v)) for k, v in numeric.items()}
+            values = {k: jnp.asarray(v, jnp.result_type(v)) for k, v in numeric.items()}
 
-        def traces(params: Scalars) -> bool:
+        def trace(names: list[str]) -> None:
             try:
-                self._specs(params)
-            except (*NEEDS_A_CONCRETE_VALUE, AttributeError):
-                return False
-            return True
+                self._specs({name: values[name] for name in names})
+            except Exception as error:
+                if names or not isinstance(self.env, Wrapper):
+                    raise
+                Task(self.env.env)  # so that the innermost wrapper at fault is named
+                raise ValueError(f"In the wrapper {type(self.env).__name__}: {error}") from error
 
-        if traces(candidates):
-            return candidates
-        self._raise_own_error()
-        return {name: value for name, value in candidates.items() if traces({name: value})}
+        obstacles = traceable(values, trace)
+        return {name: x for name, x in values.items() if obstacles[name] is None}, obstacles
 
 
 def _first(x: Array) -> Array:

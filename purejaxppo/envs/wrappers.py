@@ -9,13 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from purejaxppo.config.built_ins import WRAPPERS, built
+from purejaxppo.config.built_ins import ARGUMENTS, WRAPPERS, built, check_fields
 from purejaxppo.config.validators import (
-    KEYS,
-    NON_NEGATIVE,
-    count_up_to,
-    one_of,
-    optional,
     unknown_name,
 )
 from purejaxppo.envs.actions import bounds_of, idle_action, read_action_space
@@ -25,7 +20,6 @@ from purejaxppo.speed.keys import derive, draw
 from purejaxppo.trees import is_traced
 from purejaxppo.types import Array, PyTree, TimeStep
 
-_STEPS = count_up_to(10_000)
 _NOISE_STREAM = 2**20  # of a step's key, which the inner environment gets as it is
 
 
@@ -47,7 +41,7 @@ class History(Wrapper):
     observation_space = None
 
     def __post_init__(self) -> None:
-        _validate(self, length=_STEPS, keys=optional(KEYS))
+        _validate(self)
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         state, first = self.env.reset(key)
@@ -75,11 +69,10 @@ class Noise(Wrapper):
     observation_space = None
 
     def __post_init__(self) -> None:
-        _validate(self, keys=optional(KEYS))
+        _validate(self)
         if not is_traced(self.scale):
-            each = [NON_NEGATIVE.apply("Noise's scale", x) for x in np.ravel(self.scale)]
-            scale = np.reshape(each, np.shape(self.scale)) if np.ndim(self.scale) else each[0]
-            object.__setattr__(self, "scale", scale)
+            scale = np.array(ARGUMENTS["Noise"]["scale"].apply("Noise's scale", self.scale), float)
+            object.__setattr__(self, "scale", scale if scale.ndim else scale.item())
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         return self._disturbed(key, *self.env.reset(key))
@@ -116,9 +109,7 @@ class Delay(Wrapper):
     stateful = True
 
     def __post_init__(self) -> None:
-        _validate(self, of=one_of("action", "obs"))
-        if self.steps != 0:  # which is no delay, for sweeps that compare with it
-            _validate(self, steps=_STEPS)
+        _validate(self)
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         state, first = self.env.reset(key)
@@ -184,11 +175,9 @@ def is_built_in(env: Any) -> bool:
     return type(env) in _KINDS.values()
 
 
-def _validate(wrapper: Wrapper, **validators: Any) -> None:
+def _validate(wrapper: Wrapper) -> None:
     Wrapper.__post_init__(wrapper)
-    for name, validator in validators.items():
-        value = validator.apply(f"{type(wrapper).__name__}'s {name}", getattr(wrapper, name))
-        object.__setattr__(wrapper, name, value)
+    check_fields(wrapper)
 
 
 def _time_axis(env: Wrapper) -> int:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +11,8 @@ import numpy as np
 from purejaxppo.envs.gymnasium import SimulatorError
 from purejaxppo.envs.gymnasium.simulators import Simulators
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
+from purejaxppo.experiments import memory
+from purejaxppo.experiments.logs.rows import with_same_names
 from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.train import gymnasium
 from purejaxppo.train.evaluator import Evaluator
@@ -18,22 +20,25 @@ from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
 from purejaxppo.types import Evaluation, Metrics, PyTree, Scalars
 
+_STEPS_TO_SHOW_INFO = 1000  # for a simulator whose first episode goes on
 
-def parallel_runs(
-    learner: Learner, evaluator: Evaluator, size: int, varying: Collection[str] = ()
-) -> ParallelRuns:
+
+def parallel_runs(learner: Learner, evaluator: Evaluator, size: int, *more: Any) -> ParallelRuns:
     """Of the kind that the learner's environment needs."""
     kind = GymnasiumRuns if isinstance(learner.task, GymnasiumTask) else ParallelRuns
-    return kind(learner, evaluator, size, varying)
+    return kind(learner, evaluator, size, *more)
 
 
 class GymnasiumRuns(ParallelRuns):
     """Simulators open at the first update, and again if a run's environment parameters change."""
 
-    def __init__(self, learner: Learner, evaluator: Evaluator, size: int, varying: Any) -> None:
-        super().__init__(learner, evaluator, size, varying)
+    longest_chunk = 1  # each may bring new names in `info`
+    keeps_episodes = False
+
+    def __init__(self, learner: Learner, evaluator: Evaluator, size: int, *more: Any) -> None:
+        super().__init__(learner, evaluator, size, *more)
         assert isinstance(learner.task, GymnasiumTask)
-        self._task = learner.task
+        self._task, self._is_new = learner.task, False
         if jax.process_count() > 1:
             raise ValueError("A Gymnasium environment trains on one host, not on several.")
         if self._task.source.is_ready and size > 1:
@@ -44,8 +49,8 @@ class GymnasiumRuns(ParallelRuns):
         self._open: dict[int, tuple[contextlib.ExitStack, Simulators, Scalars]] = {}
 
     def memory(self, evaluating: bool) -> int:
-        """The floor, as the rollout is gathered outside the programs."""
-        return self.least_memory()
+        """An estimate, as the update is compiled only once the first rollout shows its `info`."""
+        return self.least_memory() + self.width * memory.around_simulators(self.learner, self.like)
 
     def init(self, seeds: Sequence[int], *args: Any, **keywords: Any) -> State:
         """Other runs, which get other simulators."""
@@ -53,18 +58,25 @@ class GymnasiumRuns(ParallelRuns):
         return super().init(seeds, *args, **keywords)
 
     def advance(self, state: State, count: int) -> tuple[State, Metrics]:
-        """`count` updates, and their metrics as [runs, count]."""
-        rows = []
-        for _ in range(count):
-            state, *acting = self._begin(state)
+        """One update, and its metrics as [runs, 1]."""
+        assert count == 1
+        made = int(self._fetched(state.update)[0])
+        state, *acting = self._begin(state)
+        with _as_failure() if made else contextlib.nullcontext():
             records = [self._record(*x) for x in enumerate(self._apart(acting))]
-            state, metrics = self._learn((state, self._padded(_stacked(records))))
-            rows.append(self._fetched(metrics))
-        return state, _stacked(rows, axis=1)
+        record = gymnasium.together(self._task, records)
+        # A resumed run has passed this check.
+        self._is_new = self._is_new or not made
+        steps = (made + 1) * self.learner.cfg.num_steps
+        if self._is_new and (record.after.finished.any() or steps >= _STEPS_TO_SHOW_INFO):
+            self._task.check_expected()
+        state, metrics = self._learn((state, self._padded(record)))
+        return state, jax.tree.map(lambda x: x[:, None], self._fetched(metrics))
 
     def evaluate(self, state: State) -> Evaluation:
         with _as_failure():
-            return _stacked([self.evaluator(one) for one in self._apart(state)])
+            each = with_same_names([self.evaluator(one) for one in self._apart(state)])
+        return jax.tree.map(lambda *x: np.stack(x), *each)
 
     def close(self, error: BaseException | None = None) -> None:
         with contextlib.ExitStack() as closing:
@@ -73,17 +85,16 @@ class GymnasiumRuns(ParallelRuns):
                 closing.callback(stack.__exit__, type(error) if error else None, error, None)
 
     def _record(self, run: int, acting: list) -> gymnasium.Record:
-        key, policy, memory = acting
+        key, policy, carry = acting
         cfg, params = self.learner.cfg, policy.env_params
         if run in self._open and self._open[run][2] != params:
             self._open.pop(run)[0].close()
-        with _as_failure():
-            if run not in self._open:
-                stack = contextlib.ExitStack()
-                simulators = stack.enter_context(self._task.opened(cfg.num_envs, params))
-                self._open[run] = stack, simulators, params
-                simulators.reset(gymnasium.seed_of(key), self._deadline())
-            return gymnasium.record(self._open[run][1], policy, key, memory, cfg.num_steps)
+        if run not in self._open:
+            stack = contextlib.ExitStack()
+            simulators = stack.enter_context(self._task.opened(cfg.num_envs, params))
+            self._open[run] = stack, simulators, params
+            simulators.reset(gymnasium.seed_of(key), self._deadline())
+        return gymnasium.record(self._open[run][1], policy, key, carry, cfg.num_steps)
 
     def _deadline(self) -> np.ndarray | None:
         """Where `stagger_starts` cuts the first episodes."""
@@ -120,7 +131,3 @@ def _as_failure() -> Iterator[None]:
         yield
     except ValueError as error:
         raise SimulatorError(error) from error
-
-
-def _stacked(trees: Sequence[PyTree], axis: int = 0) -> PyTree:
-    return jax.tree.map(lambda *each: np.stack(each, axis), *trees)

@@ -1,20 +1,22 @@
 """How much memory a device has, and how much a run takes."""
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 
+from purejaxppo.config.config import Config
+from purejaxppo.free_memory import free_bytes
+from purejaxppo.networks.network import LARGEST_SLICE
 from purejaxppo.train.learner import Learner
+from purejaxppo.train.setup import rollout_like
 from purejaxppo.trees import size_of
 from purejaxppo.types import PyTree
 
-# A container's limit, under cgroups 2 and 1. psutil sees only the whole machine.
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 UNKNOWN = sys.maxsize  # bytes, for an accelerator that does not say: nothing is refused there
 ASSUMED = 4 * 2**30  # and a sweep fills no more of it than any has
+_COPIES = 2  # of the observations: as the simulators gave them, and on the device
+_FOR_A_PIXEL = 48  # bytes, in the slice of a minibatch that is being convolved
 _SCALARS_PER_STEP = 6  # action, log-probability, reward, value, advantage and target
 
 
@@ -26,13 +28,7 @@ def available(devices: int) -> int:
         return stats["bytes_limit"] - stats["bytes_in_use"]
     if device.platform != "cpu":
         return UNKNOWN
-    process = psutil.Process()
-    used, free = process.memory_info(), [psutil.virtual_memory().available]
-    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
-    free += [int(limit) - used.rss for limit in limits if limit.isdigit()]
-    if psutil.LINUX and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:  # `ulimit -v`
-        free.append(max(addresses - used.vms, 0))
-    return min(free) // min(devices, jax.local_device_count())
+    return free_bytes() // min(devices, jax.local_device_count())
 
 
 def least_needed(learner: Learner, state: PyTree) -> int:
@@ -48,16 +44,31 @@ def least_needed(learner: Learner, state: PyTree) -> int:
     return (2 * size_of(state) + samples * per_step) // cfg.num_devices
 
 
+def around_simulators(learner: Learner, state: PyTree) -> int:
+    """What Gymnasium adds: the rollout's copies, and what a minibatch's gradient keeps."""
+    cfg, rollout = learner.cfg, rollout_like(learner, state)
+
+    def kept(state: PyTree, steps: PyTree) -> PyTree:
+        policy = learner.in_training(state)
+        return jax.vjp(lambda x: policy.replace(params=x).outputs(steps), policy.params)[1]
+
+    gradient = size_of(jax.eval_shape(kept, state, rollout)) // cfg.num_minibatches
+    images = sum(x.size for x in jax.tree.leaves(rollout.obs) if x.ndim > 3)
+    gradient += _FOR_A_PIXEL * min(images // cfg.num_minibatches, LARGEST_SLICE)
+    return (_COPIES * size_of((rollout.obs, rollout.next_obs)) + 2 * gradient) // cfg.num_devices
+
+
 def needed(program: jax.stages.Compiled) -> int:
     """The bytes that a compiled program takes on each device, by XLA's own analysis."""
     found: Any = program.memory_analysis()
     return found.temp_size_in_bytes + found.argument_size_in_bytes + found.output_size_in_bytes
 
 
-def check(need: int, free: int) -> None:
+def check(need: int, free: int, cfg: Config) -> None:
     if need > free:
+        window = "attention_window, " * (cfg.rnn == "transformer")
         raise ValueError(
             f"This needs at least {need / 2**30:,.2f} GiB of memory on a device, and "
-            f"{free / 2**30:,.2f} GiB is free. Lower num_envs, num_steps, the networks' widths or "
-            "the number of seeds."
+            f"{free / 2**30:,.2f} GiB is free. Lower {window}num_envs, num_steps, the networks' "
+            "widths or the number of seeds."
         )

@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec as P
 from purejaxppo.experiments import memory
 from purejaxppo.experiments.saving.arrays import Arrays, filled, flattened
 from purejaxppo.networks.policy import Policy
-from purejaxppo.train.chunks import advance
+from purejaxppo.train.chunks import LONGEST_CHUNK, advance
 from purejaxppo.train.evaluator import Evaluator
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.sharding import STATE, ShardedLearner
@@ -27,16 +27,27 @@ _RUNS = "runs"
 
 
 class ParallelRuns:
+    longest_chunk = LONGEST_CHUNK
+    keeps_episodes = True  # in the state, so that they can be saved
+
     def __init__(
-        self, learner: Learner, evaluator: Evaluator, size: int, varying: Collection[str] = ()
+        self,
+        learner: Learner,
+        evaluator: Evaluator,
+        size: int,
+        varying: Collection[str] = (),
+        width: int | None = None,
     ) -> None:
-        """`varying` names the settings and environment parameters that differ between the runs."""
+        """`varying` names the settings and environment parameters that differ between the runs.
+
+        Each device takes `width` runs, or else as few as it can.
+        """
         self.learner, self.evaluator, self.size, self._varying = learner, evaluator, size, varying
         if isinstance(learner, ShardedLearner):  # every run is on every device
             self.width, self._rows, self._mesh = size, size, learner.mesh
             state_specs, spec = jax.tree.map(lambda spec: P(None, *spec), STATE), P()
         else:
-            self.width = -(-size // jax.local_device_count())  # runs on each device
+            self.width = width or -(-size // jax.local_device_count())
             used = jax.local_devices()[: -(-size // self.width)]
             self._rows = self.width * len(used)  # spare ones repeat the last run
             self._mesh = Mesh(np.array(used), (_RUNS,))
@@ -116,6 +127,11 @@ class ParallelRuns:
         return restore(self._padded(arrays))
 
     @functools.cached_property
+    def policy_like(self) -> Policy:
+        """The shapes of one run's policy."""
+        return jax.eval_shape(self.learner.policy, self.like)
+
+    @functools.cached_property
     def for_user(self) -> Callable[[State], tuple[State, Policy]]:
         """The state and its policy as `make_train` gives them: under `vmap`, for several runs."""
         both = self._each(lambda state: (state, self.learner.policy(state)))
@@ -180,7 +196,10 @@ class ParallelRuns:
 
     def _padded(self, tree: PyTree) -> PyTree:
         """Also for fewer runs than `size`."""
-        return jax.tree.map(lambda x: x[np.minimum(np.arange(self._rows), len(x) - 1)], tree)
+        rows = np.arange(self._rows)
+        return jax.tree.map(
+            lambda x: x if len(x) == len(rows) else x[rows.clip(max=len(x) - 1)], tree
+        )
 
     def _fetched(self, tree: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[: self.size], jax.device_get(tree))

@@ -13,11 +13,11 @@ _LINE_EVERY = 10.0  # seconds
 
 class Progress:
     def __init__(self, shown: bool) -> None:
-        self._shown = shown
+        self.shown = shown
         self._bar: tqdm | None = None
 
     def say(self, text: str) -> None:
-        if self._shown:
+        if self.shown:
             tqdm.write(text)
             sys.stdout.flush()
 
@@ -26,7 +26,7 @@ class Progress:
         self._first, self.done, self._total = done, done, total
         self._began, self._said = time.monotonic(), -_LINE_EVERY
         self._note, self._pending = "", False
-        if self._shown and (sys.stdout.isatty() or "ipykernel" in sys.modules):
+        if self.shown and (sys.stdout.isatty() or "ipykernel" in sys.modules):
             form = "{percentage:3.0f}%|{bar}| {desc}"
             self._bar = tqdm(
                 total=total, initial=done, bar_format=form, file=sys.stdout, dynamic_ncols=True
@@ -53,6 +53,9 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
         elif self._pending:
@@ -63,7 +66,7 @@ class Progress:
         self.say(f"{self.done / self._total:4.0%}  {self._line()}")
 
     def _line(self) -> str:
-        speed = (self.done - self._first) / self._seconds
+        speed = max(self.done - self._first, 1) / self._seconds
         left = tqdm.format_interval((self._total - self.done) / speed)
         done, rate = (tqdm.format_sizeof(x) for x in (self.done, speed))
         return f"{done} steps, {self._note}, {rate} steps/s, {left} left"

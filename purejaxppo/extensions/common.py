@@ -30,5 +30,5 @@ def named(info: Mapping[str, jax.Array], name: str, user: str) -> jax.Array:
     if name not in info:
         raise ValueError(
             f"{user} needs {name!r} in the environment's info, which has {list(info)}."
-        )
+        ) from KeyError(name)
     return info[name]

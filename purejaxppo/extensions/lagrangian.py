@@ -7,7 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 
 from purejaxppo import Batch, Metrics, Outputs, Policy, Rollout, gae
+from purejaxppo.config.built_ins import check_fields
 from purejaxppo.extensions.common import MLP, mean, named
+
+_NEXT_TO_NOTHING = 0.01  # of one step's cost
 
 
 class LagrangianState(NamedTuple):
@@ -37,6 +40,9 @@ class Lagrangian:
     gain: float = 0.5
     width: int = struct.field(pytree_node=False, default=64)
 
+    def __post_init__(self) -> None:
+        check_fields(self)
+
     def init(self, key: jax.Array, rollout: Rollout, policy: Policy) -> tuple[Any, LagrangianState]:
         named(rollout.info, self.cost, "Lagrangian")
         return MLP(self.width, 1).init(key, policy.inputs(rollout.obs)[0, 0]), LagrangianState()
@@ -58,6 +64,7 @@ class Lagrangian:
             weight=batch.valid,
         )
         gain, pain = (_standard(x, batch.mask) for x in (batch.advantage, cost_advantage))
+        pain *= self._weight(batch.info[self.cost], batch.valid)
         advantage = (gain - state.multiplier * pain) / (1 + state.multiplier)
         scale = 0.9 * state.scale + 0.1 * jnp.sqrt(mean(jnp.square(target), batch.valid) + 1e-12)
         batch = batch.replace(advantage=advantage, extras={"cost_target": target / scale})
@@ -73,11 +80,21 @@ class Lagrangian:
         episodes = metrics.episode_count
         cost = metrics.episode_info_sum[self.cost] / jnp.maximum(episodes, 1)
         excess = jnp.clip((cost - self.limit) / (jnp.abs(self.limit) + 1e-12), -1, 1)
+        excess = jnp.where((self.limit == 0) & (cost == 0), -1, excess)  # or λ could never fall
         integral = jnp.maximum(state.integral + self.rate * excess, 0)
         new = state._replace(
             multiplier=jnp.maximum(integral + self.gain * excess, 0), integral=integral
         )
         return jax.tree.map(lambda new, old: jnp.where(episodes > 0, new, old), new, state), {}
+
+    def _weight(self, cost: jax.Array, valid: jax.Array) -> jax.Array:
+        """1, unless the limit allows next to no cost. Then λ grows high while costs grow rare.
+
+        Standardised, those few would be huge and drown the reward, so each keeps a size near 1.
+        """
+        costly = valid & (cost != 0)
+        is_strict = jnp.abs(self.limit) <= _NEXT_TO_NOTHING * mean(jnp.abs(cost), costly)
+        return jnp.where(is_strict | ~costly.any(), jnp.sqrt(mean(costly, valid)), 1)
 
     def _critic(self, params: Any, policy: Policy, obs: Any) -> jax.Array:
         return jnp.asarray(MLP(self.width, 1).apply(params, policy.inputs(obs)))[..., 0]

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purejaxppo import Batch, Outputs
+from purejaxppo import Batch, Outputs, Policy, Rollout
+from purejaxppo.config.built_ins import check_fields
 from purejaxppo.extensions.common import mean
 
 
@@ -30,6 +31,20 @@ class Mirror:
     coef: float = 1.0
     samples: float = 1.0
 
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    def init(self, key: jax.Array, rollout: Rollout) -> tuple[None, Any]:
+        """The state is the networks' memory of the mirrored episodes, if they have one."""
+        return None, rollout.carry
+
+    def on_batch(self, params: None, carry: Any, batch: Batch, policy: Policy) -> tuple:
+        if not jax.tree.leaves(carry):
+            return carry, batch, {}
+        first = jax.tree.map(lambda x: x[None], carry)
+        carry = policy.remembered(jax.vmap(jax.vmap(self.obs))(batch.obs), carry, batch.start)
+        return carry, batch.replace(extras={"carry": first}), {}
+
     def loss(
         self,
         params: Any,
@@ -43,7 +58,8 @@ class Mirror:
         if hasattr(dist, "discrete"):
             raise ValueError("Mirror cannot mirror an action that mixes a Box with choices.")
         obs = jax.vmap(jax.vmap(self.obs))(batch.obs)
-        mirrored = outputs.on(obs, action_mask=self._mask(batch))
+        carry = jax.tree.map(lambda x: x[0], batch.extras.get("carry", batch.carry))
+        mirrored = outputs.on(obs, action_mask=self._mask(batch), carry=carry)
         if hasattr(dist, "unit"):  # a Box. Only a Beta's samples are not centred on 0
             centre = 0.5 if hasattr(dist, "alpha") else 0.0
             action = flip(batch.action - centre) + centre

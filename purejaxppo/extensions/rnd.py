@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from purejaxppo import Batch, Outputs, Policy, Rollout
+from purejaxppo.config.built_ins import check_fields
 from purejaxppo.extensions.common import MLP, mean
 
 
@@ -29,6 +30,9 @@ class RND:
 
     coef: float = 0.02
     width: int = struct.field(pytree_node=False, default=64)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
 
     def init(self, key: jax.Array, rollout: Rollout, policy: Policy) -> tuple[Any, RNDState]:
         network, inputs = MLP(self.width, self.width), policy.inputs(rollout.obs)[0, 0]

@@ -72,7 +72,7 @@ def choose_kernels(cfg: Config, model: Model, additions: Collection[str]) -> Ker
 
 def _without_gain(cfg: Config, model: Model, best: Library) -> Iterator[str]:
     if best.name == "SSE2":
-        yield "on a processor without AVX2"
+        yield "without AVX2, in the processor or in the build"
     if not (cfg.hidden or cfg.critic_hidden):
         yield "with no hidden layer"
     for _, network, view in map(model.body, ("actor", "critic")):

@@ -1,5 +1,6 @@
 """Finding the compiled kernels, and telling XLA about them."""
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
@@ -34,13 +35,15 @@ class Library(NamedTuple):
 
 @functools.cache
 def usable(folder: Path = build.LIBRARIES) -> list[Library]:
-    """Those that this processor can run, the fastest last. It raises `OSError` without any."""
+    """Those that load and run on this processor, the fastest last, or an `OSError`."""
     first = ctypes.CDLL(str(build.library_path(build.INSTRUCTION_SETS[0], folder)))
-    return [
-        Library(instructions.name, build.library_path(instructions, folder))
-        for instructions in build.INSTRUCTION_SETS
-        if instructions.lanes <= first.purejaxppo_widest_vector()
-    ]
+    found = []
+    for instructions in build.INSTRUCTION_SETS:
+        if instructions.lanes <= first.purejaxppo_widest_vector():
+            with contextlib.suppress(OSError):  # a build may have failed for this one alone
+                ctypes.CDLL(str(path := build.library_path(instructions, folder)))
+                found.append(Library(instructions.name, path))
+    return found
 
 
 @functools.cache

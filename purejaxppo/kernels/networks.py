@@ -43,7 +43,8 @@ def inputs(policy: Policy, role: str, obs: PyTree) -> Array:
     view = policy.model.body(role)[2]
     seen = view.raw(obs)
     if policy.obs_moments or any(
-        seen[field.name].dtype != bool or field.categories for field in view.fields
+        seen[field.name].dtype != bool or field.categories or field.height_axis
+        for field in view.fields
     ):
         seen = view.inputs(obs, policy.obs_moments, policy.obs_clip)
     return jnp.concatenate([x.reshape(len(x), -1) for x in jax.tree.leaves(fold(seen))], axis=1)

@@ -20,6 +20,7 @@ from purejaxppo.types import Array
 # A logit with probability 0. Minus infinity would make entropy and gradients NaN.
 IMPOSSIBLE = -1e9
 _BETA_MARGIN = 1e-6
+_INSIDE = 0.999  # of the unit scale, where tanh can still be undone
 
 
 class Distribution(struct.PyTreeNode):
@@ -38,6 +39,10 @@ class Distribution(struct.PyTreeNode):
 
     def mode(self) -> Array:
         raise NotImplementedError
+
+    def pick(self, noise: Any, eval_actions: str) -> Array:
+        """The sample that `noise` stands for, or the mode, as `Config.eval_actions` says."""
+        return self.draw(noise) if eval_actions == "sample" else self.mode()
 
     def log_prob(self, action: Array) -> Array:
         raise NotImplementedError
@@ -74,6 +79,9 @@ class Categorical(Distribution):
 
     def mode(self) -> Array:
         return self.draw(jnp.zeros_like(self.log_probs))
+
+    def pick(self, noise: Array, eval_actions: str) -> Array:
+        return self.mode() if eval_actions == "mode" else self.draw(noise)
 
     def log_prob(self, action: Array) -> Array:
         chosen = action[..., None] == jnp.arange(self.log_probs.shape[-1])
@@ -135,6 +143,10 @@ class Gaussian(Distribution):
         """A sample on the scale where the bounds are ±1."""
         return action
 
+    def moved(self, mode: Array, factor: Array) -> Self:
+        """With this mode on that scale, and `factor` times the spread there."""
+        return self.replace(mean=mode, log_std=self.log_std + jnp.log(factor))
+
     def log_prob(self, action: Array) -> Array:
         z = (action - self.mean) * jnp.exp(-self.log_std)
         return sum_last(-0.5 * jnp.square(z) - self.log_std - 0.5 * math.log(2 * math.pi))
@@ -156,6 +168,11 @@ class SquashedGaussian(Gaussian):
 
     def unit(self, action: Array) -> Array:
         return jnp.tanh(action)
+
+    def moved(self, mode: Array, factor: Array) -> Self:
+        before, after = (x.clip(-_INSIDE, _INSIDE) for x in (jnp.tanh(self.mean), mode))
+        slopes = (1 - jnp.square(before)) / (1 - jnp.square(after))
+        return super().moved(jnp.arctanh(after), factor * jnp.minimum(slopes, 1))
 
     def log_prob(self, action: Array) -> Array:
         return super().log_prob(action) - _log_tanh_slope(action)
@@ -195,6 +212,12 @@ class Beta(Distribution):
 
     def unit(self, action: Array) -> Array:
         return 2 * action - 1
+
+    def moved(self, mode: Array, factor: Array) -> Self:
+        """The variance goes nearly as 1 / (α + β + 1). Both stay above 1."""
+        excess = jnp.maximum((self.alpha + self.beta + 1) / jnp.square(factor) - 3, 0.1)
+        share = (mode.clip(-1, 1) + 1) / 2
+        return self.replace(alpha=1 + share * excess, beta=1 + (1 - share) * excess)
 
     def log_prob(self, action: Array) -> Array:
         action = jnp.clip(action, _BETA_MARGIN, 1 - _BETA_MARGIN)
@@ -238,6 +261,10 @@ class Mixed(Distribution):
 
     def mode(self) -> Array:
         return _together(self.box.mode(), self.discrete.mode())
+
+    def pick(self, noise: Any, eval_actions: str) -> Array:
+        box, discrete = self.box, self.discrete
+        return _together(box.pick(noise[0], eval_actions), discrete.pick(noise[1], eval_actions))
 
     def std(self) -> Array:
         return self.box.std()

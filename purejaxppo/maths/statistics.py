@@ -1,20 +1,22 @@
 """Means over the samples that count, and running moments."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
 from purejaxppo import devices
-from purejaxppo.maths.outliers import typical_size
-from purejaxppo.speed.sums import local_sums
+from purejaxppo.maths.outliers import log_sizes, typical_size
+from purejaxppo.speed.sums import in_blocks, local_sums
 from purejaxppo.trees import all_finite, select
 from purejaxppo.types import Array, PyTree, Scalars
 
 # A batch always gets at least this share. Far below it, float32 rounds its effect away.
 _SMALLEST_SHARE = 1e-5
 _REACH = 100  # how many times the usual size a sample may count as in the running moments
+_FIXED = 1e30  # the count of moments that no longer move
 _CONSTANT = 1e-13  # the relative variance that float32's rounding alone can give
 
 
@@ -89,29 +91,38 @@ class Moments(struct.PyTreeNode):
         """Mean 0 and variance 1, with no weight."""
         return cls(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), jnp.float32(0))
 
-    def update(self, x: Array, mask: Array, decay: float = 1.0) -> "Moments":
-        """Take in the samples of `x` [..., *shape] that count. `mask` spans its leading axes.
+    def update(
+        self, x: Array, mask: Array, decay: float = 1.0, as_floats: Callable = lambda x: x
+    ) -> "Moments":
+        """Take in the samples of `as_floats(x)` [..., *shape]. `mask` spans the leading axes.
 
         With a `decay` under 1 these are moving averages. The count decays too, which debiases them.
         """
-        axes = tuple(range(x.ndim - self.mean.ndim))
-        mask = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
-        repeats = x.size // (mask.size * self.mean.size)
+        like = jax.eval_shape(as_floats, x)
+        axes = tuple(range(like.ndim - self.mean.ndim))
+        repeats = like.size // (mask.size * self.mean.size)
         added = devices.total(mask.sum(dtype=jnp.float32)) * repeats
+        spread = mask.reshape(mask.shape + (1,) * (like.ndim - mask.ndim))
 
-        def average(x: Array) -> Array:
-            return devices.total(jnp.where(mask, x, 0).sum(axes)) / jnp.maximum(added, 1)
+        def total(terms: Callable[[Array, Array], PyTree]) -> PyTree:
+            return in_blocks(lambda own: terms(as_floats(own[0]), own[1]), (x, spread), mask.ndim)
 
         # One absurd sample would stay in the variance for good. Real ones widen this limit fast.
-        known = jnp.sqrt(self.var + jnp.square(self.mean))
-        limit = _REACH * jnp.maximum(known, typical_size(x, mask & (x != 0), axes))
-        x = jnp.clip(x, -limit, limit)
+        limit: Any = jnp.inf
+        if x.dtype.itemsize > 1:
+            typical = typical_size(total(lambda x, mask: log_sizes(x, mask & (x != 0), axes)))
+            limit = _REACH * jnp.maximum(jnp.sqrt(self.var + jnp.square(self.mean)), typical)
 
-        rough = average(x)
-        slip = average(x - rough)  # without it, rounding would give a constant a variance
-        mean = rough + slip
-        var = jnp.maximum(average(jnp.square(x - rough)) - jnp.square(slip), 0)
+        def averages(terms: Callable[[Array], list[Array]]) -> list[Array]:
+            def kept(x: Array, mask: Array) -> list[Array]:
+                return [jnp.where(mask, y, 0).sum(axes) for y in terms(x.clip(-limit, limit))]
 
+            return [x / jnp.maximum(added, 1) for x in devices.total(total(kept))]
+
+        (rough,) = averages(lambda x: [x])
+        # Without the slip, rounding would give a constant a variance.
+        slip, square = averages(lambda x: [x - rough, jnp.square(x - rough)])
+        mean, var = rough + slip, jnp.maximum(square - jnp.square(slip), 0)
         seen = decay * self.count + added
         share = jnp.maximum(added / jnp.maximum(seen, 1), _SMALLEST_SHARE)
         shift = mean - self.mean
@@ -121,7 +132,11 @@ class Moments(struct.PyTreeNode):
             count=seen,
         )
         # A finite sample can still overflow when squared, and the moments would never recover.
-        return select((added > 0) & all_finite(merged), merged, self)
+        return select((added > 0) & all_finite(merged) & (self.count < _FIXED), merged, self)
+
+    def kept(self) -> "Moments":
+        """For weights that act by these. Empty ones would be replaced whole, so they are fixed."""
+        return self.replace(count=jnp.where(self.count > 0, self.count, _FIXED))
 
     def standardize(self, x: Array) -> Array:
         """(x - mean) / deviation. For what never varied, the divisor is its size, and at least 1.

@@ -22,12 +22,13 @@ class Dense(nn.Module):
     """`nn.Dense` on [rows, inputs]."""
 
     features: int
+    precision: str | None = None
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape = (x.shape[-1], self.features)
         kernel, bias = _kernel_and_bias(self, shape)
-        return affine(x, kernel, bias)
+        return affine(x, kernel, bias, self.precision)
 
 
 class Conv(nn.Module):

@@ -87,9 +87,11 @@ class Model:
         actor_view = whole.only("actor_obs", cfg.actor_obs)
         critic_keys = cfg.critic_obs or (cfg.actor_obs if cfg.share_torso else None)
 
-        def network(module: Any, hidden: Sequence[int], head: Dense) -> Network:
+        def network(module: Any, hidden: Sequence[int], outputs: int) -> Network:
             if module is not None:
                 return Network.from_module(module)
+            # An accelerator rounds a product's factors by default, and ratios would show that.
+            head = Dense(outputs, precision="highest")
             torso = Torso(tuple(hidden), cfg.activation, cfg.layer_norm, cfg.torso == "cnn")
             sizes = cfg.rnn_size, cfg.rnn_layers
             if cfg.rnn == "transformer":
@@ -97,9 +99,9 @@ class Model:
                 return Network(torso, Transformer(*sizes, *attention), head)
             return Network(torso, Memory(cfg.rnn, *sizes) if cfg.rnn else None, head)
 
-        actor = network(agent.actor, cfg.hidden, Dense(actions.num_outputs))
+        actor = network(agent.actor, cfg.hidden, actions.num_outputs)
         critic_hidden = cfg.hidden if cfg.critic_hidden is None else cfg.critic_hidden
-        critic = network(agent.critic, critic_hidden, Dense(1))
+        critic = network(agent.critic, critic_hidden, 1)
         if cfg.share_torso:
             critic = Network(head=critic.head)
         critic_view = whole.only("critic_obs", critic_keys)
@@ -180,7 +182,12 @@ class Model:
         return {role: self.body(role)[1].initial_carry(self._example(role)) for role in roles}
 
     def initial_moments(self) -> dict[str, Moments]:
-        return {**self.actor_view.initial_moments(), **self.critic_view.initial_moments()}
+        return self.view.initial_moments()
+
+    @property
+    def view(self) -> View:
+        """What either network sees."""
+        return self.actor_view.joined(self.critic_view)
 
     def _example(self, role: str) -> PyTree:
         view = self.body(role)[2]

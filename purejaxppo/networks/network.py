@@ -13,6 +13,7 @@ from jax.custom_batching import sequential_vmap
 from purejaxppo.networks.attention import Trace, Transformer
 from purejaxppo.networks.layers import Conv, Dense
 from purejaxppo.networks.observations import is_image
+from purejaxppo.speed.sums import largest_divisor
 from purejaxppo.trees import add_axis, fold, select, take, unfold, zeros_like
 from purejaxppo.types import Array, PyTree
 
@@ -20,6 +21,7 @@ from purejaxppo.types import Array, PyTree
 _GRID_LAYERS = ((16, 3, 1),)
 _IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALLEST_IMAGE = 36
+LARGEST_SLICE = 2**22  # numbers
 
 
 class Torso(nn.Module):
@@ -84,6 +86,20 @@ def carry_after(carries: PyTree, time: Array | int) -> PyTree:
     if isinstance(carries, Trace):
         return carries.after(time)
     return take(carries, time if isinstance(time, int) else (time, jnp.arange(len(time))))
+
+
+def _in_slices(function: Callable, obs: PyTree) -> PyTree:
+    """`function(obs)` for rows of observations, of which large images go a slice at a time.
+
+    As floats, and then as a convolution's patches, they take twenty times the memory of bytes.
+    """
+    rows = len(jax.tree.leaves(obs)[0])
+    size = sum(x.size for x in jax.tree.leaves(obs) if x.ndim > 2)
+    if size <= LARGEST_SLICE:
+        return function(obs)
+    each = largest_divisor(rows, LARGEST_SLICE * rows // size)
+    # The gradient computes each slice again, and gains more from the cache than that costs.
+    return fold(jax.lax.map(jax.checkpoint(function), unfold(obs, rows // each)))
 
 
 def further(returned: Any) -> dict[str, PyTree]:
@@ -166,14 +182,20 @@ class Network:
         return params, x, run("head", x) if self.head else main(x)
 
     def features(
-        self, params: PyTree, inputs: PyTree, carry: PyTree, start: Array
+        self, params: PyTree, obs: PyTree, carry: PyTree, start: Array, inputs: Callable
     ) -> tuple[Array, PyTree]:
-        """Features [L, B, F], and what `carry_after` takes. `start` [L, B] empties the memory."""
+        """Features [L, B, F] of `inputs(obs)`, and what `carry_after` takes.
+
+        `start` [L, B] empties the memory.
+        """
         if self.agents > 1:
-            return self._each_agent(Network.features, params, (inputs, 1), (carry, 0), (start, 1))
-        x = inputs
-        if self.torso:
-            x = unfold(self._apply("torso", params, fold(x)), len(start))
+            one = functools.partial(Network.features, inputs=inputs)
+            return self._each_agent(one, params, (obs, 1), (carry, 0), (start, 1))
+
+        def torso(obs: PyTree) -> PyTree:
+            return self._apply("torso", params, inputs(obs)) if self.torso else inputs(obs)
+
+        x = unfold(_in_slices(torso, fold(obs)), len(start))
         if self.memory is None:
             return x, ()
         if isinstance(self.memory, Transformer):

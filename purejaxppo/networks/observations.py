@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from purejaxppo.config.config import Config
 from purejaxppo.maths.statistics import Moments
+from purejaxppo.nesting import flat
 from purejaxppo.types import Array, PyTree
 
 _ONLY = "obs"  # the key under which an observation that is no dict is kept
@@ -19,11 +21,26 @@ class Field(NamedTuple):
     categories: int  # of a Discrete observation, which is seen one-hot; else 0
     first: int  # its first category
     moments_shape: tuple[int, ...]
-    pixels: bool = False  # bytes that are seen as 0 to 1, with their shortest axis as channels
+    pixels: bool  # bytes, which count from 0 to 1
+    standardized: bool  # by `normalize_obs`
+    height_axis: int | None  # where an image's channels are not simply last. The width follows it
+
+    def as_floats(self, x: Array) -> Array:
+        """From [..., *shape]. An image becomes [..., height, width, channels]."""
+        lead = x.ndim - len(self.shape)
+        if self.height_axis is not None:
+            sides = lead + self.height_axis, lead + self.height_axis + 1
+            x = jnp.moveaxis(x, sides, (lead, lead + 1))
+            x = x.reshape(*x.shape[: lead + 2], -1)
+        x = x.astype(jnp.float32)
+        if self.categories:
+            x = jax.nn.one_hot(x.astype(jnp.int32) - self.first, self.categories, dtype=x.dtype)
+            return x.reshape(*x.shape[:lead], -1)
+        return x / 255 if self.pixels else x
 
     @property
-    def standardized(self) -> bool:
-        return not (self.categories or self.pixels)
+    def seen_shape(self) -> tuple[int, ...]:
+        return jax.eval_shape(self.as_floats, jax.ShapeDtypeStruct(self.shape, jnp.float32)).shape
 
 
 def is_image(shape: Sequence[int]) -> bool:
@@ -39,25 +56,16 @@ class View:
     is_dict: bool
 
     @classmethod
-    def of(cls, spec: PyTree, space: Any, convolved: bool, exact: bool = False) -> Self:
+    def of(cls, spec: PyTree, space: Any, cfg: Config, exact: bool = False) -> Self:
         """All of it. `spec` is one agent's; `space` is the observation space, if any.
 
         An `exact` space is also believed where it declares several choices, or an image of bytes.
         """
         is_dict = isinstance(spec, Mapping)
         specs = spec if is_dict else {_ONLY: spec}
-        spaces = getattr(space, "spaces", space) if is_dict else {_ONLY: space}
-        fields = []
-        for name in sorted(specs):
-            shape = specs[name].shape
-            own = spaces.get(name) if isinstance(spaces, Mapping) else None
-            categories = int(getattr(own, "n", 0)) if shape == () else 0
-            first = int(getattr(own, "start", 0)) if categories else 0
-            # A convolution treats all positions alike, so they share their moments.
-            moments_shape = shape[2:] if convolved and is_image(shape) else shape
-            field = Field(name, shape, categories, first, moments_shape)
-            fields.append(_as_declared(field, own) if exact else field)
-        return cls(tuple(fields), is_dict)
+        spaces = flat(space) if is_dict else {_ONLY: space}
+        each = (_field(k, specs[k].shape, spaces.get(k), cfg, exact) for k in sorted(specs))
+        return cls(tuple(each), is_dict)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -78,6 +86,8 @@ class View:
     def checked(self, obs: Any) -> PyTree:
         """A user's single observation as arrays, without the keys that this view ignores."""
         if self.is_dict and not (isinstance(obs, Mapping) and set(self.names) <= set(obs)):
+            obs = flat(obs)
+        if self.is_dict and not set(self.names) <= set(obs):
             raise ValueError(f"obs must be a dict with the keys {self.names}.")
         arrays = {name: jnp.asarray(x) for name, x in self.raw(obs).items()}
         for name, shape, *_ in self.fields:
@@ -98,29 +108,58 @@ class View:
 
     def inputs(self, obs: PyTree, moments: Mapping[str, Moments], clip: Array | None) -> PyTree:
         raw, seen = self.raw(obs), {}
-        for name, shape, categories, first, _, pixels in self.fields:
-            x = raw[name].astype(jnp.float32)
-            if categories:
-                x = jax.nn.one_hot(x.astype(jnp.int32) - first, categories, dtype=jnp.float32)
-                x = x.reshape(*x.shape[: -len(shape) - 1], -1) if shape else x
-            elif pixels:
-                channels_first = len(shape) == 3 and shape[0] < min(shape[1:])
-                x = (jnp.moveaxis(x, -3, -1) if channels_first else x) / 255
-            elif name in moments:
-                x = moments[name].standardize(x)
+        for field in self.fields:
+            x = field.as_floats(raw[field.name])
+            if field.name in moments:
+                x = moments[field.name].standardize(x)
                 x = x if clip is None else jnp.clip(x, -clip, clip)
-            seen[name] = x
+            seen[field.name] = x
         return seen if self.is_dict else seen[_ONLY]
 
+    def updated(self, moments: Mapping[str, Moments], obs: PyTree, mask: Array) -> dict:
+        """`moments`, with the samples of `obs` [T, B, ...] that count."""
+        raw, each = self.raw(obs), (field for field in self.fields if field.name in moments)
+        return {x.name: moments[x.name].update(raw[x.name], mask, 1.0, x.as_floats) for x in each}
 
-def _as_declared(field: Field, space: Any) -> Field:
-    if hasattr(space, "nvec"):
+    def joined(self, other: Self) -> Self:
+        """What either sees."""
+        return dataclasses.replace(self, fields=tuple(sorted({*self.fields, *other.fields})))
+
+
+def _field(name: str, shape: tuple[int, ...], space: Any, cfg: Config, exact: bool) -> Field:
+    if exact and hasattr(space, "nvec"):
         first = int(space.start.min())
-        return field._replace(categories=int((space.start + space.nvec).max()) - first, first=first)
-    is_bytes = space.dtype == "uint8" and hasattr(space, "high") and space.high.min() == 255
-    return field._replace(pixels=bool(is_bytes and is_image(field.shape)))
+        categories = int((space.start + space.nvec).max()) - first
+        return Field(name, shape, categories, first, shape, False, False, None)
+    if shape == () and (categories := int(getattr(space, "n", 0))):
+        return Field(name, (), categories, int(getattr(space, "start", 0)), (), False, False, None)
+    fixed, convolved = cfg.images == "fixed", cfg.torso == "cnn"
+    pixels = exact and space.dtype == "uint8" and hasattr(space, "high") and space.high.min() == 255
+    pixels = bool(pixels and (is_image(shape) if fixed else len(shape) > 1))
+    if fixed:
+        axis = fixed_height_axis(shape, pixels)
+    else:
+        axis = _height_axis(shape) if convolved or (pixels and len(shape) == 3) else None
+    field = Field(name, shape, 0, 0, shape, pixels, not (pixels and fixed), axis)
+    seen = field.seen_shape
+    # A convolution treats all positions alike, so they share their moments.
+    return field._replace(moments_shape=seen[2:] if convolved and is_image(seen) else seen)
 
 
-def updated_moments(moments: Mapping[str, Moments], obs: PyTree, mask: Array) -> dict[str, Moments]:
-    raw = obs if isinstance(obs, Mapping) else {_ONLY: obs}
-    return {name: old.update(raw[name].astype(jnp.float32), mask) for name, old in moments.items()}
+def _height_axis(shape: tuple[int, ...]) -> int | None:
+    """Height and width are the two neighbouring axes that are most like a large square.
+
+    All others, such as those of stacked frames, become channels. In doubt, those are last.
+    """
+
+    def likeness(axis: int) -> float:
+        short, long = sorted(shape[axis : axis + 2])
+        return short * (short / max(long, 1)) ** 2 * (1.5 if axis == len(shape) - 3 else 1)
+
+    axis = max(range(len(shape) - 1), key=likeness, default=0)
+    return None if axis == 0 and len(shape) <= 3 else axis
+
+
+def fixed_height_axis(shape: Sequence[int], pixels: bool) -> int | None:
+    """Under `images="fixed"`, only bytes can have their channels first."""
+    return 1 if pixels and len(shape) == 3 and shape[0] < min(shape[1:]) else None

@@ -1,7 +1,6 @@
 """`Policy`: a model with its numbers. It is a pytree, and the loop acts through it too."""
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +11,14 @@ from flax import struct
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.validators import one_of
 from purejaxppo.envs import actions
+from purejaxppo.envs.checks import mask_in
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.model import Model
 from purejaxppo.networks.network import carry_after, further
 from purejaxppo.trees import add_axis, is_traced, take
 from purejaxppo.types import Array, Outputs, PyTree, Scalars, Steps
 
+SAMPLED, MOST_LIKELY = "sampled actions", "most likely actions"
 Carry = dict[str, PyTree]  # the actor's memory and the critic's
 
 
@@ -41,12 +42,14 @@ class Policy(struct.PyTreeNode):
         obs_moments: the running moments of each key of the observation, or none.
         value_moments: those of the value targets, with `normalize_value`.
         reward_moments: those that set the critic's units, which further training needs.
+        reward_scale: the factor on rewards that sets them too.
         obs_clip: the bound on standardised observations.
         min_std: the floor under a Gaussian's deviation.
         bounds: the lower and upper bounds of a Box of actions.
-        env_params: the traced parameters of the environment that it was trained in.
+        env_params: the traced parameters of the environment that it was trained for.
         model: the networks' structure.
         origin: how to build that environment again.
+        eval_actions: how it acts where it is scored or shown, as in `Config`.
         dtype: the precision that it computes in. Only the loop lowers it.
         offered: the one network that `only` chose, or None.
     """
@@ -55,12 +58,14 @@ class Policy(struct.PyTreeNode):
     obs_moments: dict[str, Moments]
     value_moments: Moments | None
     reward_moments: Moments | None
+    reward_scale: Array | None
     obs_clip: Array | None
     min_std: Array | None
     bounds: tuple[Array, Array] | None
     env_params: Scalars
     model: Model = struct.field(pytree_node=False)
     origin: EnvSpec = struct.field(pytree_node=False)
+    eval_actions: str = struct.field(pytree_node=False, default="auto")
     dtype: str = struct.field(pytree_node=False, default="float32")
     offered: str | None = struct.field(pytree_node=False, default=None)
 
@@ -92,44 +97,51 @@ class Policy(struct.PyTreeNode):
         action_mask: Any = None,
     ) -> tuple[Array, Carry]:
         """An action that is ready for the environment: sampled with a key, else the mode."""
-        dist, carry = self._one("actor", obs, carry, action_mask)
-        if action_mask is not None and (choices := self.model.actions.discrete):
+        legal = self._legal(obs, action_mask)
+        dist, carry = self._one("actor", obs, carry, legal)
+        if legal is not None and (choices := self.model.actions.discrete):
             # Not even a NaN from a sensor may lead to an illegal action.
-            legal = jnp.asarray(action_mask) > 0
             even = choices.distribution(jnp.zeros(legal.shape, jnp.float32), legal)
             even = dist.replace(discrete=even) if self.model.actions.box else even
             dist = jax.tree.map(lambda x, y: jnp.where(jnp.isnan(x), y, x), dist, even)
         return self.for_env(dist, dist.mode() if key is None else dist.sample(key)), carry
 
     def value(self, obs: Any, *, carry: Carry | None = None) -> tuple[Array, Carry]:
-        """In the environment's reward units, unless `normalize_reward` or `reward_scale` is set."""
-        return self._one("critic", obs, carry, None)
+        """The discounted return that the critic expects, in the environment's reward units."""
+        value, carry = self._one("critic", obs, carry, None)
+        if self.reward_moments is not None:
+            value *= self.reward_moments.scale
+        return value if self.reward_scale is None else value / self.reward_scale, carry
 
     def distribution(
         self, obs: Any, *, carry: Carry | None = None, action_mask: Any = None
     ) -> tuple[Any, Carry]:
         """A distrax distribution: for a Box, on the unit scale and before any squash."""
-        dist, carry = self._one("actor", obs, carry, action_mask)
+        dist, carry = self._one("actor", obs, carry, self._legal(obs, action_mask))
         return dist.to_distrax(), carry
+
+    def _legal(self, obs: Any, mask: Any) -> Array | None:
+        """The mask that is given, or else the one in the observation."""
+        choices = self.model.actions.num_choices
+        if mask is None and self.origin.masked and (mask := mask_in(obs, choices)) is None:
+            raise ValueError(
+                "This policy trained under action masks, so it never learned to avoid illegal "
+                f"actions. Pass action_mask=, with {choices} flags that are true where legal."
+            )
+        if mask is None:
+            return None
+        if not is_traced(mask) and np.any(np.asarray(mask) < 0):
+            raise ValueError("action_mask must be 1 where legal and else 0, never negative.")
+        if not choices:
+            raise ValueError("action_mask has no meaning for a Box of actions.")
+        if (mask := jnp.asarray(mask) > 0).shape != (choices,):
+            raise ValueError(f"action_mask has shape {mask.shape}; it must be {(choices,)}.")
+        return mask
 
     def _one(self, role: str, obs: Any, carry: Carry | None, mask: Any) -> tuple[Any, Carry]:
         if self.model.agents > 1:
             raise ValueError("Each agent has parameters of its own: take one with policy.agent(0).")
         obs = self.model.body(role)[2].checked(obs)
-        if mask is not None:
-            if not is_traced(mask) and np.any(np.asarray(mask) < 0):
-                raise ValueError("action_mask must be 1 where legal and else 0, never negative.")
-            mask, choices = jnp.asarray(mask) > 0, self.model.actions.num_choices
-            if not choices:
-                raise ValueError("action_mask has no meaning for a Box of actions.")
-            if mask.shape != (choices,):
-                raise ValueError(f"action_mask has shape {mask.shape}; it must be {(choices,)}.")
-        elif role == "actor" and self.origin.masked:
-            warnings.warn(
-                "This policy trained under action masks, so it never learned to avoid illegal "
-                "actions. Pass action_mask, with ones if every action is legal.",
-                stacklevel=3,
-            )
         carry = self.initial_carry() if carry is None else carry
         result, own = _for_one(self, role, obs, carry[role], mask)
         return result, {**carry, role: own}
@@ -150,6 +162,11 @@ class Policy(struct.PyTreeNode):
         if self.value_moments is not None:
             value = self.value_moments.mean + self.value_moments.scale * value
         return value, carries
+
+    def remembered(self, obs: PyTree, carry: Carry, start: Array) -> Carry:
+        """Both networks' carry after the last step."""
+        each = {role: self._features(role, obs, x, start)[1] for role, x in carry.items()}
+        return {role: carry_after(carries, len(start) - 1) for role, carries in each.items()}
 
     def network(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
         """One network's outputs [L, B, outputs], and its carry after each step."""
@@ -184,12 +201,29 @@ class Policy(struct.PyTreeNode):
         """A sample of `dist` as the environment takes it: shaped, shifted and within bounds."""
         return actions.for_env(self.model.actions, dist, sample, self.bounds)
 
+    def scored_action(self, dist: Any, key: Array) -> Array:
+        """The action that it takes from `dist` where it is scored or shown."""
+        return self.for_env(dist, dist.pick(dist.noise(key), self.eval_actions))
+
+    @property
+    def manner(self) -> str:
+        """How it acts there, in the words that go with a score."""
+        box, discrete = self.model.actions.box, self.model.actions.discrete
+        if self.eval_actions == "auto" and box and discrete:
+            return "sampled choices and a Box's most likely action"
+        sampled = self.eval_actions == "sample" or (self.eval_actions == "auto" and discrete)
+        return SAMPLED if sampled else MOST_LIKELY
+
     def _features(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, Any]:
         owner, network, view = self.model.body(role)
-        inputs = view.inputs(obs, self.obs_moments, self.obs_clip)
-        if not network.per_sample:  # our layers compute in the precision of their inputs
-            inputs = jax.tree.map(lambda x: x.astype(self.dtype), inputs)
-        return network.features(self.params[owner], inputs, carry, start)
+        dtype = "float32" if network.per_sample else self.dtype  # our layers follow their inputs
+
+        def inputs(obs: PyTree) -> PyTree:
+            seen = view.inputs(obs, self.obs_moments, self.obs_clip)
+            return jax.tree.map(lambda x: x.astype(dtype), seen)
+
+        seen = view.raw(obs) if view.is_dict else obs
+        return network.features(self.params[owner], seen, carry, start, inputs)
 
     def _head(self, role: str, features: Array) -> Array:
         return getattr(self.model, role).outputs(self.params[role], features)

@@ -1,5 +1,8 @@
 """Matrix products and a clip, in the forms whose gradients XLA computes fastest."""
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -13,34 +16,37 @@ _FEW_ROWS, _MANY_ROWS = 32, 1024
 _FEW_INPUTS, _MANY_INPUTS = 32, 128
 
 
-def affine(x: Array, kernel: Array, bias: Array) -> Array:
-    """`x @ kernel + bias`, for x [rows, inputs], in the precision of x."""
+def affine(x: Array, kernel: Array, bias: Array, precision: Any = None) -> Array:
+    """`x @ kernel + bias`, for x [rows, inputs], in the type of x. `precision` is `matmul`'s."""
     kernel, bias = kernel.astype(x.dtype), bias.astype(x.dtype)
     if backend.is_cpu():
-        return _cpu_affine(x, kernel, bias)
-    return (_narrow_product if kernel.shape[1] <= _NARROW else jnp.matmul)(x, kernel) + bias
+        return _cpu_affine(precision, x, kernel, bias)
+    if kernel.shape[1] <= _NARROW:
+        return _narrow_product(precision, x, kernel) + bias
+    return jnp.matmul(x, kernel, precision=precision) + bias
 
 
-@jax.custom_jvp
-def _narrow_product(x: Array, kernel: Array) -> Array:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _narrow_product(precision: Any, x: Array, kernel: Array) -> Array:
     """Its gradient in x is elementwise, so XLA fuses it with the activation's."""
-    return x @ kernel
+    return jnp.matmul(x, kernel, precision=precision)
 
 
-_narrow_product.defjvps(
-    lambda dx, _, x, kernel: jnp.stack([(dx * column).sum(1) for column in kernel.T], axis=1),
-    lambda dkernel, _, x, kernel: x @ dkernel,
-)
+@_narrow_product.defjvp
+def _narrow_product_jvp(precision: Any, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    (x, kernel), (dx, dkernel) = primals, tangents
+    by_x = jnp.stack([(dx * column).sum(1) for column in kernel.T], axis=1)
+    return _narrow_product(precision, x, kernel), by_x + jnp.matmul(x, dkernel, precision=precision)
 
 
-@jax.custom_jvp
-def _cpu_affine(x: Array, kernel: Array, bias: Array) -> Array:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _cpu_affine(precision: Any, x: Array, kernel: Array, bias: Array) -> Array:
     by_columns = kernel.shape[1] <= _NARROW and len(x) <= _FEW_ROWS
-    return (_by_columns(x, kernel) if by_columns else x @ kernel) + bias
+    return (_by_columns if by_columns else jnp.matmul)(x, kernel, precision=precision) + bias
 
 
 @_cpu_affine.defjvp
-def _cpu_affine_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+def _cpu_affine_jvp(precision: Any, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Written for the form that each term has once the backward pass has transposed it."""
     (x, kernel, _), (dx, dkernel, dbias) = primals, tangents
     (rows, inputs), outputs = x.shape, kernel.shape[1]
@@ -54,11 +60,11 @@ def _cpu_affine_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # The bias's gradient is a matmul, as XLA's reduction over rows is slow. The ones seem to depend
     # on x so that vmap batches them: otherwise it transposes the whole cotangent.
     ones = jnp.full((rows, 1), 1 + 0 * jnp.isnan(x[0, 0]), x.dtype)
-    return _cpu_affine(*primals), dx @ kernel + by_kernel + ones @ dbias[None]
+    return _cpu_affine(precision, *primals), dx @ kernel + by_kernel + ones @ dbias[None]
 
 
-def _by_columns(x: Array, kernel: Array) -> Array:
-    return jnp.stack([x @ column for column in kernel.T], axis=1)
+def _by_columns(x: Array, kernel: Array, precision: Any = None) -> Array:
+    return jnp.stack([jnp.matmul(x, column, precision=precision) for column in kernel.T], axis=1)
 
 
 def clip(x: Array, low: Array | float, high: Array | float) -> Array:

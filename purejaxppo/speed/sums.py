@@ -15,6 +15,9 @@ from purejaxppo.types import Array, PyTree
 _LONGEST_PLAIN_SUM = 2**13
 _BLOCKS = 256
 _SHORT_AXIS = 8
+_ONE_THREAD = (
+    2**15
+)  # numbers. XLA shares a longer sum among the cores, and so rounds by their count
 
 
 @jax.custom_jvp
@@ -30,7 +33,7 @@ def local_sums(arrays: PyTree) -> PyTree:
     size = leaves[0].size
     rows = math.gcd(size, _BLOCKS) if size > _LONGEST_PLAIN_SUM else 1
     if size // rows > _LONGEST_PLAIN_SUM or not backend.is_cpu():
-        return jax.tree.map(jnp.sum, arrays)
+        return in_blocks(functools.partial(jax.tree.map, jnp.sum), arrays, leaves[0].ndim)
 
     def total(terms: Sequence[Array], axes: Sequence[int]) -> Sequence[Array]:
         zeros, add = [np.float32(0)] * len(terms), functools.partial(jax.tree.map, jax.lax.add)
@@ -45,6 +48,30 @@ def local_sums(arrays: PyTree) -> PyTree:
 local_sums.defjvp(
     lambda primals, tangents: (local_sums(*primals), jax.tree.map(jnp.sum, *tangents))
 )
+
+
+def in_blocks(total: Callable[[PyTree], PyTree], arrays: PyTree, axes: int) -> PyTree:
+    """`total(arrays)`, which sums over their first `axes` axes, with the same bits on any CPU.
+
+    There it takes a block of rows at a time, so what `total` derives from them is never held whole.
+    """
+    leaves = jax.tree.leaves(arrays)
+    rows, size = math.prod(leaves[0].shape[:axes]), max(x.size for x in leaves)
+    if size <= _ONE_THREAD or not backend.is_cpu():
+        return total(arrays)
+    block = (1,) * (axes - 1) + (largest_divisor(rows, _ONE_THREAD * rows // size),)
+    blocks = jax.tree.map(lambda x: x.reshape(-1, *block, *x.shape[axes:]), arrays)
+
+    def add(so_far: PyTree, block: PyTree) -> tuple[PyTree, None]:
+        return jax.tree.map(jnp.add, so_far, total(block)), None
+
+    like = jax.eval_shape(total, jax.tree.map(lambda x: x[0], blocks))
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, like), blocks)[0]
+
+
+def largest_divisor(number: int, most: int) -> int:
+    """Among those up to `most`, and at least 1."""
+    return next(x for x in range(max(min(most, number), 1), 0, -1) if number % x == 0)
 
 
 def _reduce_last(combine: Callable[[Array, Array], Array], reduce: Callable, x: Array) -> Array:

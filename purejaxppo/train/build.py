@@ -1,6 +1,5 @@
 """`make_learner`: from settings and users' own parts to a `Learner`."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
@@ -24,7 +23,8 @@ from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.gymnasium.source import is_gymnasium
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.registry import as_env, full_name, name_of
-from purejaxppo.envs.task import NEEDS_A_CONCRETE_VALUE, Randomize, Task
+from purejaxppo.envs.task import Randomize, Task
+from purejaxppo.envs.tracing import traceable
 from purejaxppo.envs.wrapper import layers
 from purejaxppo.envs.wrappers import peeled
 from purejaxppo.kernels.choice import Kernels, choose_kernels
@@ -119,7 +119,10 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     if randomize is not None:
         task = task.randomised(randomize)
     obs_space = getattr(task.env, "observation_space", None)
-    view = View.of(task.obs_spec, obs_space, cfg.torso == "cnn", isinstance(task, GymnasiumTask))
+    view = View.of(task.obs_spec, obs_space, cfg, isinstance(task, GymnasiumTask))
+    _refuse_unreadable(cfg, task, view)
+    if cfg.score and isinstance(task, GymnasiumTask):
+        task.expect(cfg.score)
     if cfg.actor_obs is None and task.privileged:
         cfg = cfg.replace(actor_obs=[name for name in view.names if name not in task.privileged])
     model = Model.build(cfg, agent, view, task.actions, task.num_agents)
@@ -171,16 +174,28 @@ def all_extensions(cfg: Config, given: Mapping[str, Any] | None) -> dict[str, An
 def make_task(cfg: Config, env: Any, keep: Collection = ()) -> Task:
     """`env` as the config has it. `keep` is as for `Task`."""
     if is_gymnasium(env):
-        timing = cfg.max_episode_steps, cfg.action_repeat
+        timing = cfg.max_episode_steps, cfg.action_repeat or 1
         return GymnasiumTask(env, cfg.env_params, cfg.wrappers, *timing, cfg.vectorization_mode)
     if cfg.vectorization_mode != "sync":
         raise ValueError("vectorization_mode is for Gymnasium environments, and this is in JAX.")
     env = as_env(env, cfg.env_params, cfg.wrappers)
     usual = inner.action_repeat if isinstance(inner := layers(env)[-1], Adapter) else 1
-    repeat = usual if cfg.action_repeat == 1 else cfg.action_repeat
-    limit = cfg.max_episode_steps
+    limit, repeat = cfg.max_episode_steps, cfg.action_repeat or usual
     more: dict[str, Any] = {"keep": keep, "apart": bool(cfg.opponent_pool or not cfg.share_agents)}
     return Task(env, max_episode_steps=limit, action_repeat=repeat, **more)
+
+
+def _refuse_unreadable(cfg: Config, task: Task, view: View) -> None:
+    """Leaving out a part, such as a mission in words, changes the task. So the user must say it."""
+    wanted = [
+        *(cfg.actor_obs or set(task.unreadable) - set(task.privileged)),
+        *(cfg.critic_obs or ()),
+    ]
+    for name in set(wanted) & set(task.unreadable):
+        raise ValueError(
+            f"The observation's {name!r} is no array, so no network can see it. To train without "
+            f"it, set actor_obs={view.names}, or add --actor-obs {' '.join(view.names)}."
+        )
 
 
 def _env_spec(cfg: Config, task: Task, by_name: bool) -> EnvSpec:
@@ -206,23 +221,34 @@ def _built_in(cfg: Config, custom: MakeOptimizer | None, kernels: Kernels, more:
 
 def _with_traceable_settings(learner: Learner) -> Learner:
     """Traces an update, so that a mistake shows now. A field that sets a shape stays plain."""
+    changing: set[str] = set()
 
-    def tracing(names: Sequence[str]) -> Learner:
-        tried = dataclasses.replace(learner, hooks=learner.hooks.only(names))
+    def trace(names: Sequence[str]) -> None:
+        tried = dataclasses.replace(learner, hooks=learner.hooks.only(dict.fromkeys(names)))
 
         def first_update() -> tuple:
-            state = tried.init(jax.random.key(0))
-            return tried.update(state, zeros_like(rollout_like(tried, state)))
+            first = tried.init(jax.random.key(0))
+            last = tried.update(first, zeros_like(rollout_like(tried, first)))[0]
+            return first, last, tried.policy(last)
 
-        jax.eval_shape(first_update)
-        return tried
+        try:
+            states = jax.eval_shape(first_update)[:2]
+        except Exception as error:
+            if not _expects_more(learner.task, error):
+                raise
+            return trace(names)
+        before, after = ({*x.settings, *x.env_params} for x in states)
+        changing.update(after - before)
 
-    def traces(name: str) -> bool:
-        with contextlib.suppress(*NEEDS_A_CONCRETE_VALUE):
-            return bool(tracing([name]))
+    hooks = learner.hooks.only(traceable(learner.hooks.settings, trace))
+    return dataclasses.replace(learner, hooks=hooks, changing=changing)
+
+
+def _expects_more(task: Task, error: Exception) -> bool:
+    """A simulator has yet to show its `info`, so it is taken to have what an extension looks up."""
+    missing = error if isinstance(error, KeyError) else error.__cause__
+    name = missing.args[0] if isinstance(missing, KeyError) and missing.args else None
+    if not (isinstance(task, GymnasiumTask) and isinstance(name, str)) or name in task.info_names:
         return False
-
-    with contextlib.suppress(*NEEDS_A_CONCRETE_VALUE):
-        return tracing(list(learner.hooks.settings))
-    tracing([])  # an error here is the extension's own, and the user should see it
-    return tracing(list(filter(traces, learner.hooks.settings)))
+    task.expect(name)
+    return True

@@ -76,10 +76,10 @@ def _networks(cfg: Config, task: Task, model: Model, agent: Agent) -> Iterator[s
     if cfg.dtype != "float32" and len(own) == 2:
         yield "dtype is that of the default networks, but agent= replaces both."
     fields = model.actor_view.fields + model.critic_view.fields
-    if cfg.torso == "cnn" and not any(is_image(field.shape) for field in fields):
+    if cfg.torso == "cnn" and not any(is_image(field.seen_shape) for field in fields):
         yield (
-            "torso='cnn' needs an observation of shape (height, width) or (height, width, "
-            f"channels), not {', '.join(sorted({str(field.shape) for field in fields}))}."
+            "torso='cnn' needs an observation of shape (height, width), with or without channels, "
+            f"not {', '.join(sorted({str(field.shape) for field in fields}))}."
         )
     if cfg.rnn == "transformer" and cfg.rnn_size % cfg.attention_heads:
         yield f"attention_heads={cfg.attention_heads} must divide rnn_size={cfg.rnn_size}."

@@ -18,7 +18,7 @@ from purejaxppo.envs.registry import as_env, full_name, name_of
 from purejaxppo.envs.task import Instance, Randomize, Task
 from purejaxppo.envs.wrapper import layers
 from purejaxppo.envs.wrappers import is_built_in
-from purejaxppo.maths.outliers import explosion_limit
+from purejaxppo.maths.outliers import REWARD, are_prizes, explosion_limit
 from purejaxppo.networks.policy import EnvSpec, Policy, check_single
 from purejaxppo.speed.keys import as_key, split, streams
 from purejaxppo.train import gymnasium
@@ -37,7 +37,7 @@ def evaluate(
     key: Array,
     *,
     num_episodes: int = 128,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     max_steps: int | None = None,
     env_params: Mapping[str, Any] | None = None,
     randomize: Randomize | None = None,
@@ -46,6 +46,9 @@ def evaluate(
     """Play `num_episodes` episodes in `env`, an object or a name.
 
     It works under jit and vmap, unless the environment is Gymnasium's.
+    `deterministic` says whether a policy takes its most likely actions, or samples them. By default
+    each goes by its own `eval_actions`.
+
     The training environment's name takes the training parameters, with `env_params` on top. An
     episode that reaches `max_steps` is stopped, and flagged in `.cut`. The default is 10,000, or
     the environment's own limit if that is longer.
@@ -63,15 +66,21 @@ def evaluate(
     if randomize is not None:
         task = task.randomised(randomize, fixed=tuple(env_params or ()))
     return played(
-        policy,
+        acting(policy, deterministic),
         params,
         as_key(key),
         task,
         num_episodes=INSTANCES.apply("num_episodes", num_episodes),
-        deterministic=FLAG.apply("deterministic", deterministic),
         max_steps=optional(COUNT).apply("max_steps", max_steps),
-        opponent=_checked_opponent(opponent, task),
+        opponent=_checked_opponent(opponent, task, deterministic),
     )
+
+
+def acting(policy: Policy, deterministic: bool | None) -> Policy:
+    """With the `eval_actions` that the argument `deterministic` asks for, if it is given."""
+    if optional(FLAG).apply("deterministic", deterministic) is None:
+        return policy
+    return policy.replace(eval_actions="mode" if deterministic else "sample")
 
 
 def resolve(policy: Policy, env: Any, env_params: Mapping[str, Any] | None) -> tuple[Task, Scalars]:
@@ -109,13 +118,12 @@ def played(
     key: Array,
     task: Task,
     num_episodes: int,
-    deterministic: bool,
     max_steps: int | None = None,
     num_envs: int = _SIMULATORS,
     opponent: Policy | str | None = None,
 ) -> Evaluation:
     """By `play`, or for a Gymnasium environment in `num_envs` simulators."""
-    how: dict[str, Any] = {"num_episodes": num_episodes, "deterministic": deterministic}
+    how: dict[str, Any] = {"num_episodes": num_episodes}
     if not isinstance(task, GymnasiumTask):
         how |= {"random": True} if isinstance(opponent, str) else {"opponent": opponent}
         return play(policy, params, key, task=task, max_steps=max_steps, **how)
@@ -126,7 +134,7 @@ def played(
     return _with_returns(gymnasium.play(policy, params, key, task, **how))
 
 
-@jax.jit(static_argnames=("task", "num_episodes", "deterministic", "max_steps", "random"))
+@jax.jit(static_argnames=("task", "num_episodes", "max_steps", "random"))
 def play(
     policy: Policy,
     params: Scalars,
@@ -134,7 +142,6 @@ def play(
     *,
     task: Task,
     num_episodes: int,
-    deterministic: bool = True,
     max_steps: int | None = None,
     opponent: Policy | None = None,
     random: bool = False,
@@ -146,7 +153,7 @@ def play(
 
     def act(who: Policy, key: Array, current: Instance, carry: PyTree) -> tuple[PyTree, PyTree]:
         dist, carry, _ = decide(who, current, carry)
-        return who.for_env(dist, dist.mode() if deterministic else dist.sample(key)), carry
+        return who.scored_action(dist, key), carry
 
     def step(loop: tuple) -> tuple:
         key, running, result, current, (carry, their_carry) = loop
@@ -190,7 +197,8 @@ def no_evaluation(task: Task, shape: tuple[int, ...]) -> Evaluation:
 def _with_returns(result: Evaluation, against: bool = False) -> Evaluation:
     """A broken episode gets the lowest return, and one that exploded is broken too."""
     largest = jnp.abs(result.agent_returns).max(1)
-    exploded = largest > explosion_limit(largest)
+    huge = largest > explosion_limit(largest / jnp.maximum(result.lengths, 1), REWARD)
+    exploded = huge & ~are_prizes(huge.sum(), result.lengths.sum())
     sums = result.agent_returns, result.info
     each, info = select(exploded, zeros_like(sums), sums)
     broken, episodes = result.broken | exploded, jnp.arange(len(each))
@@ -221,14 +229,14 @@ def check_fit(policy: Policy, task: Task) -> None:
         raise ValueError(f"The policy needs observations of shape {wanted}, not {found}.") from None
 
 
-def _checked_opponent(opponent: Any, task: Task) -> Policy | str | None:
+def _checked_opponent(opponent: Any, task: Task, deterministic: bool | None) -> Policy | str | None:
     if opponent is not None and task.num_seats == 1:
         raise ValueError("opponent needs several players or agents, and this environment has one.")
     if isinstance(opponent, str | None):
         return one_of(None, "random").apply("opponent", opponent)
     check_single(opponent, "opponent")
     check_fit(opponent, task)
-    return opponent
+    return acting(opponent, deterministic)
 
 
 def _gymnasium_task(policy: Policy, env: Any, changes: Mapping) -> tuple[Task, Scalars]:

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, derive
+from purejaxppo.train import league
 from purejaxppo.train.build import make_task
 from purejaxppo.train.evaluation import check_fit, no_evaluation, played
 from purejaxppo.train.learner import Learner
@@ -11,22 +13,25 @@ from purejaxppo.train.state import State
 from purejaxppo.types import Array, Evaluation
 
 _EVALUATION_STREAM = 2  # of the state's key, whose streams 0 and 1 are training's
+_MATCH_STREAM = 3
 
 
 class Evaluator:
     """Called with a state, it plays `eval_episodes` episodes on keys of its own."""
 
-    def __init__(self, learner: Learner, env: Any, deterministic: bool = True) -> None:
+    def __init__(self, learner: Learner, env: Any) -> None:
         """`env` is what the learner was given as `env=`."""
-        self._learner, self._task, self._deterministic = learner, learner.task, deterministic
+        self._learner, self._task = learner, learner.task
         cfg, randomize = learner.cfg, learner.task.randomize
         fixed = cfg.eval_env_params
         # Against itself, a policy's mean return in a game of turns says nothing.
         self.opponent = "random" if learner.task.in_turns else cfg.eval_opponent
-
+        self.is_game = learner.task.num_seats > 1 and cfg.score is None
         if fixed:
             changed = cfg.replace(env_params={**cfg.env_params, **fixed})
             task = make_task(changed, cfg.env if env is None else env, keep=fixed)
+            if isinstance(task, GymnasiumTask) and isinstance(learner.task, GymnasiumTask):
+                task.seen = learner.task.seen
             self._task = task.randomised(randomize, fixed) if randomize else task
 
     def nothing(self) -> Evaluation | None:
@@ -41,10 +46,19 @@ class Evaluator:
         return self.play(self._learner.policy(state), key)
 
     def play(self, policy: Policy, key: Array) -> Evaluation:
+        return self._played(policy, key, self._learner.cfg.eval_episodes, self.opponent)
+
+    def needs_matches(self, scores: Any) -> Any:
+        """Whether policies with these scores must play each other to be ranked."""
+        return self.is_game and (self.opponent is not None or league.are_tied(scores))
+
+    def match(self, policy: Policy, opponent: Policy, key: Array) -> Evaluation:
+        check_fit(opponent, self._task)
+        episodes = league.LONGER * self._learner.cfg.eval_episodes
+        return self._played(policy, derive(as_key(key), _MATCH_STREAM), episodes, opponent)
+
+    def _played(self, policy: Policy, key: Array, episodes: int, opponent: Any) -> Evaluation:
         cfg, task = self._learner.cfg, self._task
         check_fit(policy, task)
         params = task.inherited(self._learner.task, policy.env_params, cfg.eval_env_params)
-        how = cfg.eval_episodes, self._deterministic
-        return played(
-            policy, params, key, task, *how, num_envs=cfg.num_envs, opponent=self.opponent
-        )
+        return played(policy, params, key, task, episodes, num_envs=cfg.num_envs, opponent=opponent)

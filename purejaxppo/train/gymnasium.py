@@ -6,7 +6,7 @@ It stands in for `learner.collect`. The rollout that it gives goes to the same `
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from purejaxppo.envs.explosions import without_explosions
-from purejaxppo.envs.gymnasium.simulators import INFO, LABEL, LENGTH, REWARD, Simulators, Step
+from purejaxppo.envs.gymnasium.simulators import (
+    INFO,
+    LABEL,
+    LENGTH,
+    RETURN,
+    REWARD,
+    Simulators,
+    Step,
+    widened,
+)
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.task import Task
 from purejaxppo.envs.vector import summed
@@ -37,13 +46,14 @@ class Record(NamedTuple):
     start: Any
     sample: Any
     after: Step
+    whole: dict[str, Any]  # those of `info` that are integers which float32 would round
 
 
 class Actor:
     """A policy that acts for some simulators, and keeps their memory."""
 
-    def __init__(self, policy: Policy, key: Array | None, count: int, memory: PyTree) -> None:
-        """Without a key, it takes the most likely action."""
+    def __init__(self, policy: Policy, key: Array, count: int, memory: PyTree) -> None:
+        """It samples or takes the mode, as the policy's `eval_actions` says."""
         # For a small network, each array that goes in or out costs more than its arithmetic.
         arrays, structure = jax.tree.flatten(jax.device_get(policy))
         shapes = tuple(x.shape if _is_small(x) else None for x in arrays)
@@ -54,10 +64,8 @@ class Actor:
         self._structure: Any = jax.tree.structure(policy.model.actions.spec)
         self._shapes = [(count, *spec.shape) for spec in specs]
         self._ends = np.cumsum([0, *(spec.size for spec in specs)]).tolist()
-        self._noises: Iterator = itertools.repeat(None)
-        if key is not None:
-            blocks = (jax.device_get(_noise(policy, key, i, count)) for i in itertools.count())
-            self._noises = (row for block in blocks for row in zip(*block, strict=True))
+        blocks = (jax.device_get(_noise(policy, key, i, count)) for i in itertools.count())
+        self._noises = (row for block in blocks for row in zip(*block, strict=True))
 
     def __call__(self, simulators: Simulators) -> tuple[np.ndarray, PyTree]:
         """The samples as floats [N, D], and the actions that they stand for."""
@@ -72,21 +80,39 @@ def record(
     simulators: Simulators, policy: Policy, key: Array, memory: PyTree, steps: int
 ) -> Record:
     """So many steps of each simulator."""
-    actor, rows = Actor(policy, key, simulators.count, memory), []
+    actor, rows = Actor(policy.replace(eval_actions="sample"), key, simulators.count, memory), []
     for _ in range(steps):
         seen = simulators.obs, simulators.mask, simulators.start
         sample, action = actor(simulators)
         rows.append((*seen, sample, *simulators.step(action)))
-    simulators.warn_of_unknown_info()
     obs, mask, start, sample, *after = map(_stacked, zip(*rows, strict=True))
-    return Record(obs, mask, start, sample, Step(*after))
+    return Record(obs, mask, start, sample, Step(*after), {})
+
+
+def together(task: GymnasiumTask, records: Sequence[Record]) -> Record:
+    """Along a first axis of runs, with all the names and masks that any has seen by now."""
+
+    def completed(one: Record) -> Record:
+        mask = one.mask
+        if task.masked and mask is None:
+            mask = np.ones((*one.start.shape, task.actions.num_choices), bool)
+        numbers, totals = (widened(x, INFO + len(task.info_names)) for x in one.after[1:3])
+        return one._replace(mask=mask, after=one.after._replace(numbers=numbers, totals=totals))
+
+    all_ = jax.tree.map(lambda *x: np.stack(x) if x[1:] else x[0][None], *map(completed, records))
+    whole = {}
+    for name, x in _info(task, all_.after.numbers).items():
+        kind = np.int32 if x.max() < 2**31 else np.uint32
+        if np.abs(x).max() > 2**24 and (x.clip(-(2**31), 2**32 - 1).astype(kind) == x).all():
+            whole[name] = x.astype(kind)
+    numbers, totals = (x.astype(np.float32) for x in all_.after[1:3])
+    return all_._replace(after=all_.after._replace(numbers=numbers, totals=totals), whole=whole)
 
 
 def as_rollout(task: Task, policy: Policy, carry: Carry, seen: Record) -> tuple[Carry, Rollout]:
     """The networks' memory after it, and the rollout, as `rollout.collect` gives them."""
     step, numbers = seen.after, seen.after.numbers
-    ended = step.terminated | step.truncated
-    counted = ended & ~step.shortened & ~step.broken & ~step.idle
+    counted = step.finished & ~step.broken & ~step.idle
     totals = select(counted, step.totals, jnp.zeros_like(step.totals))
     after = TimeStep(
         step.obs,
@@ -95,7 +121,7 @@ def as_rollout(task: Task, policy: Policy, carry: Carry, seen: Record) -> tuple[
         truncated=step.truncated,
         ending=jnp.where(counted, numbers[..., LABEL], 0).astype(jnp.int32),
     )
-    episodes = totals[..., REWARD], totals[..., LENGTH], _info(task, totals), counted
+    episodes = totals[..., RETURN], totals[..., LENGTH], _info(task, totals), counted
     reports = Report(*episodes, env_errors=step.broken, info=_info(task, numbers))
     obs, after, reports = without_explosions(seen.obs, after, reports)
     valid = ~reports.env_errors & ~step.idle
@@ -117,7 +143,7 @@ def as_rollout(task: Task, policy: Policy, carry: Carry, seen: Record) -> tuple[
         terminated=after.terminated,
         truncated=after.truncated,
         ending=after.ending,
-        info=reports.info,
+        info=reports.info | seen.whole,
         valid=valid,
         value=jnp.zeros_like(reward),
         next_value=jnp.zeros_like(reward),
@@ -138,16 +164,14 @@ def blank_record(task: Task, steps: int, count: int) -> Record:
     mask = zeros(actions.num_choices, dtype=bool) if task.masked else None
     sample = zeros(sum(spec.size for spec in jax.tree.leaves(actions.spec)))
     numbers = zeros(INFO + len(task.info_names))
-    return Record(obs, mask, flags, sample, Step(obs, numbers, numbers, *[flags] * 5))
+    return Record(obs, mask, flags, sample, Step(obs, numbers, numbers, *[flags] * 5), {})
 
 
-def episodes(
-    simulators: Simulators, policy: Policy, key: Array, deterministic: bool
-) -> Iterator[Step]:
-    """Resets the simulators now, and then steps them for as long as is asked."""
-    simulators.reset(seed_of(key))
+def episodes(simulators: Simulators, policy: Policy, key: Array, count: int) -> Iterator[Step]:
+    """Starts a game in so many simulators now, and then steps them for as long as is asked."""
+    simulators.reset(seed_of(key), playing=count)
     memory = initial_carry(policy, simulators.count)["actor"]
-    actor = Actor(policy, None if deterministic else key, simulators.count, memory)
+    actor = Actor(policy, key, simulators.count, memory)
     return (simulators.step(actor(simulators)[1]) for _ in itertools.count())
 
 
@@ -159,7 +183,6 @@ def play(
     *,
     num_episodes: int,
     num_envs: int,
-    deterministic: bool,
     stop_at: int,
 ) -> Evaluation:
     """In rounds of one episode for each simulator, so that short ones are not favoured."""
@@ -168,16 +191,18 @@ def play(
         for first in range(0, num_episodes, simulators.count):
             running = first + np.arange(simulators.count) < num_episodes
             ends = {}
-            for step in episodes(simulators, policy, derive(key, first), deterministic):
-                ended = step.terminated | step.truncated
+            for step in episodes(simulators, policy, derive(key, first), running.sum()):
+                ended = step.finished | step.broken
                 for row in np.flatnonzero(running & (ended | (step.totals[:, LENGTH] >= stop_at))):
                     ends[row] = step.totals[row], ~ended[row], step.broken[row]
                     running[row] = False
+                    simulators.rest(~running)
                 if not running.any():
                     break
             found += [ends[row] for row in sorted(ends)]
+    found = [(widened(totals, INFO + len(task.info_names)), *rest) for totals, *rest in found]
     totals, cut, broken = (jnp.array(np.array(x)) for x in zip(*found, strict=True))
-    returns, lengths = totals[:, REWARD].astype(jnp.float32), totals[:, LENGTH].astype(jnp.int32)
+    returns, lengths = totals[:, RETURN].astype(jnp.float32), totals[:, LENGTH].astype(jnp.int32)
     return Evaluation(returns, lengths, cut, broken, returns[:, None], _info(task, totals))
 
 
@@ -187,16 +212,21 @@ def seed_of(key: Array) -> int:
 
 
 def _stacked(column: tuple) -> PyTree:
+    """Masks, and names of `info`, may have turned up along the way."""
     if isinstance(column[0], dict):
         return {name: np.array([row[name] for row in column]) for name in column[0]}
-    return None if column[0] is None else np.array(column)
+    if (last := next((x for x in reversed(column) if x is not None), None)) is None:
+        return None
+    return np.array(
+        [np.ones_like(last) if x is None else widened(x, last.shape[-1]) for x in column]
+    )
 
 
 def _is_small(x: np.ndarray) -> bool:
     return bool(x.dtype == np.float32 and x.size <= _SMALL)
 
 
-def _info(task: Task, numbers: Array) -> Scalars:
+def _info(task: Task, numbers: Any) -> Scalars:
     return {name: numbers[..., INFO + i] for i, name in enumerate(task.info_names)}
 
 
@@ -218,7 +248,7 @@ def _acting(structure: Any, shapes: tuple) -> Callable:
         leaves = [next(large) if x is None else next(small).reshape(x) for x in shapes]
         policy = structure.unflatten(leaves)
         dist, memory = _decide(policy, obs, mask, start, memory)
-        sample = dist.mode() if noise is None else dist.draw(_as_noise(noise))
+        sample = dist.pick(_as_noise(noise), policy.eval_actions)
         parts = *jax.tree.leaves(policy.for_env(dist, sample)), sample
         return jnp.hstack([x.reshape(len(x), -1).astype(jnp.float32) for x in parts]), memory
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -24,7 +24,7 @@ from purejaxppo.types import Array, Batch, Metrics, Outputs, PyTree, Rollout, Sc
 AnySteps = TypeVar("AnySteps", bound=Steps)
 Set = Callable[..., State]  # `learner.set`
 
-# What each method is given, and what it returns. It may also ask for `settings` and `policy`.
+# What each method is given, and what it returns.
 METHODS = {
     "init": (("key", "rollout"), ("params", "state")),
     "on_start": (("state",), ("state", "changes")),
@@ -32,6 +32,7 @@ METHODS = {
     "on_batch": (("params", "state", "batch"), ("state", "batch", "metrics")),
     "loss": (("params", "state", "minibatch", "outputs", "key"), ("loss", "metrics")),
     "on_update": (("state", "metrics"), ("state", "changes")),
+    "on_evaluation": (("state",), ("state", "changes")),
 }
 
 
@@ -41,6 +42,7 @@ class Hooks:
 
     extensions: Mapping[str, Any]
     settings: Scalars  # the numeric fields that can be traced, as "name.field"
+    obstacles: Mapping[str, str | None] = dataclasses.field(default_factory=dict)  # to the others
 
     @classmethod
     def of(cls, extensions: Mapping[str, Any]) -> "Hooks":
@@ -55,9 +57,10 @@ class Hooks:
             }
         return cls(dict(extensions), settings)
 
-    def only(self, settings: Collection[str]) -> "Hooks":
-        """The same, where all other fields stay plain values."""
-        return Hooks(self.extensions, {name: self.settings[name] for name in settings})
+    def only(self, obstacles: Mapping[str, str | None]) -> "Hooks":
+        """The same, where only the fields that have None in `obstacles` are traced."""
+        traced = {name: self.settings[name] for name, x in obstacles.items() if x is None}
+        return Hooks(self.extensions, traced, obstacles)
 
     def having(self, *methods: str) -> list[str]:
         """The names of the extensions with any of these methods."""
@@ -68,7 +71,11 @@ class Hooks:
         if name not in self.settings:
             known = [f"{k}.{field}" for k, x in self.extensions.items() for field in parameters(x)]
             if name in known:
-                raise ValueError(f"{name} cannot be traced: give it to the extension itself.")
+                cause = self.obstacles.get(name)
+                raise ValueError(
+                    f"{name} cannot be traced: give it to the extension itself."
+                    + (f" When it is traced, the extension raises {cause}" if cause else "")
+                )
             raise unknown_name("setting of an extension", name, known)
         return conform(name, value, self.settings[name], kind="setting")
 
@@ -103,10 +110,14 @@ class Hooks:
         """Between updates."""
         return self._change("on_update", state, set_, metrics)
 
+    def on_evaluation(self, state: State, set_: Set) -> State:
+        """The state that a policy is taken from. Training goes on from the one before."""
+        return self._change("on_evaluation", state, set_)
+
     def _first(
         self, name: str, like: Rollout, key: Array, settings: Scalars, policy: Policy
     ) -> Any:
-        found = self._call(name, "init", settings, policy, key, zeros_like(like))
+        found = self._call(name, "init", settings, {"policy": policy}, key, zeros_like(like))
         return jax.tree.map(_strongly_typed, as_state(found, self._source(name, "init")))
 
     def _transform(
@@ -119,7 +130,9 @@ class Hooks:
         metrics: Scalars = {}
         for name in self.having(method):
             given = state.params["extensions"][name], state.extensions[name], steps
-            own, found, reported = self._call(name, method, state.settings, policy, *given)
+            own, found, reported = self._call(
+                name, method, state.settings, {"policy": policy}, *given
+            )
             source = self._source(name, method)
             state, steps = (
                 self._kept(name, method, state, own),
@@ -142,14 +155,14 @@ class Hooks:
         batch = batch.replace(extras=batch.extras | own)
         policy = policy.replace(params={role: params[role] for role in policy.params})
         given = params["extensions"][name], state.extensions[name], batch, outputs, key
-        found = self._call(name, "loss", state.settings, policy, *given)
+        found = self._call(name, "loss", state.settings, {"policy": policy}, *given)
         loss, metrics = checked_loss(self._source(name, "loss"), found)
         return loss, {f"{name}/{k}": x for k, x in ({"loss": loss} | metrics).items()}
 
     def _change(self, method: str, state: State, set_: Set, *given: Any) -> State:
         for name in self.having(method):
-            own = state.extensions[name]
-            own, changes = self._call(name, method, state.settings, None, own, *given)
+            own, offered = state.extensions[name], {"env_params": state.env_params}
+            own, changes = self._call(name, method, state.settings, offered, own, *given)
             try:
                 state = set_(state, **changes)
             except ValueError as error:
@@ -157,13 +170,12 @@ class Hooks:
             state = self._kept(name, method, state, own)
         return state
 
-    def _call(
-        self, name: str, method: str, settings: Scalars, policy: Policy | None, *given: Any
-    ) -> tuple:
+    def _call(self, name: str, method: str, settings: Scalars, offered: dict, *given: Any) -> tuple:
         """The method, on the extension with its present settings."""
+        settings = self.settings | settings
         own = {k.partition(".")[2]: settings[k] for k in self.settings if k.startswith(f"{name}.")}
         function = getattr(changed(self.extensions[name], **own), method)
-        result = function(*given, **_asked_for(function, settings=settings, policy=policy))
+        result = function(*given, **_asked_for(function, settings=settings, **offered))
         wanted = METHODS[method][1]
         fits = isinstance(result, tuple) and len(result) == len(wanted)
         if not fits or (method != "init" and not isinstance(result[-1], Mapping)):
@@ -198,7 +210,7 @@ def _check_extension(name: Any, extension: Any) -> None:
         raise ValueError(f"The extension {kind} has none of the methods {', '.join(METHODS)}.")
     for method in methods:
         function, given = getattr(extension, method), METHODS[method][0]
-        offered = ("settings",) if "changes" in METHODS[method][1] else ("settings", "policy")
+        offered = "settings", "env_params" if "changes" in METHODS[method][1] else "policy"
         try:
             inspect.signature(function).bind(
                 *given, **_asked_for(function, **dict.fromkeys(offered))
@@ -246,8 +258,10 @@ def _checked(source: str, name: str, before: Any, after: Any) -> Any:
     if not isinstance(before, Batch):
         return _like(f"{source} returns a {kind}", before, after)
     added = {k: x for k, x in after.extras.items() if x is not before.extras.get(k)}
+    # With a memory, minibatches are whole sequences, so one entry can stand for each.
+    allowed = [before.mask.shape, *[(1, before.mask.shape[1])] * len(jax.tree.leaves(before.carry))]
     for key, tree in added.items():
-        if any(jnp.shape(x)[:2] != before.mask.shape for x in jax.tree.leaves(tree)):
+        if any(jnp.shape(x)[:2] not in allowed for x in jax.tree.leaves(tree)):
             raise ValueError(f"{source}: extras[{key!r}] must start with axes {before.mask.shape}.")
     extras = before.extras | added | {f"{name}/{key}": x for key, x in added.items()}
     same = _like(f"{source} returns a Batch", before, after.replace(extras=before.extras))

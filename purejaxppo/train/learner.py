@@ -1,7 +1,7 @@
 """`Learner`: one update at a time. `step` is the one training loop's whole body."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import chex
@@ -24,7 +24,6 @@ from purejaxppo.envs.task import Task
 from purejaxppo.envs.vector import VectorEnv
 from purejaxppo.kernels.choice import Kernels
 from purejaxppo.networks.model import Model
-from purejaxppo.networks.observations import updated_moments
 from purejaxppo.networks.policy import EnvSpec, Policy
 from purejaxppo.train.games import with_opponent
 from purejaxppo.train.gymnasium import Record, as_rollout
@@ -51,6 +50,7 @@ class Learner:
         kernels: the native kernels, if they are in use.
         origin: how to build the environment again.
         unused: the settings that would do nothing here, each with what it needs.
+        changing: the large arrays among the settings and parameters that an extension changes.
     """
 
     cfg: Config
@@ -62,6 +62,7 @@ class Learner:
     kernels: Kernels
     origin: EnvSpec
     unused: Mapping[str, str]
+    changing: Collection[str] = ()
 
     def __post_init__(self) -> None:
         cfg = self.cfg
@@ -132,7 +133,7 @@ class Learner:
         state = hooked.replace(
             params=params,
             rule_state=rule_state,
-            obs_moments=updated_moments(state.obs_moments, steps.obs, batch.mask),
+            obs_moments=self.model.view.updated(state.obs_moments, steps.obs, batch.mask),
             value_moments=value_moments,
             reward_moments=reward_moments,
             running_returns=returns,
@@ -164,23 +165,36 @@ class Learner:
 
     def policy(self, state: State) -> Policy:
         """The networks and statistics of `state`, ready to act, to be scored or exported."""
+        scored = self.hooks.on_evaluation(state, self.set)
+        env_params = scored.env_params | self.task.eval_params
+        return self.in_training(state).replace(env_params=env_params, dtype="float32")
+
+    def in_training(self, state: State) -> Policy:
+        """The policy, with the present environment parameters and in the precision of `dtype`."""
         return Policy(
             params={role: state.params[role] for role in ("actor", "critic")},
             obs_moments=state.obs_moments,
             value_moments=state.value_moments,
             reward_moments=state.reward_moments,
+            reward_scale=state.settings.get("reward_scale"),
             obs_clip=state.settings.get("obs_clip"),
             min_std=state.settings.get("min_std"),
             bounds=self.task.bounds(state.env_params),
             env_params=state.env_params,
             model=self.model,
-            origin=self.origin,
+            origin=self.env_spec,
+            eval_actions=self.cfg.eval_actions,
+            dtype=self.cfg.dtype,
         )
+
+    @property
+    def env_spec(self) -> EnvSpec:
+        """`origin`, with what a simulator has shown since."""
+        return self.origin._replace(masked=self.task.masked)
 
     def timesteps(self, state: State) -> Any:
         """The steps so far, exact at any size. It runs on the host, not under jit."""
         return np.asarray(state.update, np.int64) * self.cfg.steps_per_update
 
-    def in_training(self, state: State) -> Policy:
-        """The policy, in the precision that `dtype` asks for."""
-        return self.policy(state).replace(dtype=self.cfg.dtype)
+    def __repr__(self) -> str:
+        return f"Learner(env={self.origin.name!r}, {self.cfg!r}, kernels: {self.kernels})"

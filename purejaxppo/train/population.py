@@ -15,6 +15,7 @@ from purejaxppo.config.ranges import FORMS, Range, as_range
 from purejaxppo.config.validators import COUNT, FRACTION, count_up_to
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, derive, split, streams
+from purejaxppo.train import league
 from purejaxppo.train.build import Parts, make_learner
 from purejaxppo.train.evaluator import Evaluator
 from purejaxppo.train.loop import scan_updates
@@ -36,7 +37,7 @@ class Population(struct.PyTreeNode):
     Attributes:
         policy: the best member's.
         best: that member's number.
-        scores: of each member's final evaluation.
+        scores: of each member's final evaluation, or in a game against its strongest rival.
         policies: each member's.
         state: each member's last.
         metrics: each of shape [members, num_updates], as are the next two.
@@ -78,7 +79,7 @@ def make_pbt(
         search: for some continuous settings, `(low, high)` or `(low, high, "log")`. Members start
             at random in these ranges, and stay inside.
         every: updates between selections. Fitness is the mean return of the training episodes
-            that ended in between, so it costs no further steps.
+            that ended in between. In a game or under a curriculum, it is that of an evaluation.
         replace: the share of the weakest, each of which then copies one of as many strongest and
             perturbs its settings. With 0, this is random search.
         **parts: users' own parts, as for `make_learner`.
@@ -95,11 +96,27 @@ def make_pbt(
     jax.eval_shape(lambda: learner.set(learner.init(jax.random.key(0)), **lows))  # for its errors
 
     def judged(member: _Member) -> _Member:
-        """Where there is an opponent, by playing it: self-play's returns do not show strength."""
-        if evaluate.opponent is None:
-            return member
-        score = Score.of(evaluate(member.state), cfg.score).mean
-        return member.replace(returns=score, episodes=jnp.float32(1))
+        """Returns in training do not compare between levels, nor show strength in self-play."""
+        if evaluate.opponent or learner.hooks.having("on_evaluation"):
+            score = Score.of(evaluate(member.state), cfg.score).mean
+            member = member.replace(returns=score, episodes=jnp.float32(1))
+        episodes = jnp.maximum(member.episodes, 1)
+        return member.replace(returns=episodes * rated(member.state, member.returns / episodes))
+
+    def rated(state: State, score: Array) -> Array:
+        """In a game, by matches against other members."""
+        if not evaluate.is_game or size == 1:
+            return score
+
+        def by_matches() -> Array:
+            policy, rivals = learner.policy(state), league.spread(size)
+            field = take(jax.lax.all_gather(policy, _MEMBERS), rivals)
+            returns, sums = league.against(evaluate.match, policy, field, as_key(state.key))
+            is_rival = rivals != jax.lax.axis_index(_MEMBERS)
+            return league.standing(returns, is_rival, jax.lax.all_gather(sums, _MEMBERS))
+
+        ends = jnp.stack([jax.lax.pmin(score, _MEMBERS), jax.lax.pmax(score, _MEMBERS)])
+        return jax.lax.cond(evaluate.needs_matches(ends), by_matches, lambda: score)
 
     def live(key: Array) -> tuple:
         run_key, start_key, selection_key = streams(key, 3)
@@ -131,7 +148,7 @@ def make_pbt(
             cfg, step, lambda x: evaluate(x.state), first, evaluate.nothing()
         )
         own = Score.of(evaluate(last.state), cfg.score)
-        score = own.among(jax.lax.pmin(own.lowest, _MEMBERS))
+        score = rated(last.state, own.among(jax.lax.pmin(own.lowest, _MEMBERS)))
         return score, learner.policy(last.state), last.state, *history, evals
 
     def train(key: Array) -> Population:

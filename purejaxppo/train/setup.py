@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from purejaxppo.config.config import CONTINUOUS, FIELDS, check_names
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.task import Task
+from purejaxppo.envs.tracing import held
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, streams
@@ -35,8 +36,9 @@ def first_state(
     """The state before the first update, with the weights of `policy` if there is one."""
     cfg, task, model = learner.cfg, learner.task, learner.model
     on = {name: jnp.float32(x) for name in CONTINUOUS if (x := getattr(cfg, name)) is not None}
-    settings = on | learner.hooks.settings | _checked_settings(learner, overrides)
-    env_params = task.params | _checked_env_params(task, env_params)
+    settings = on | held(learner.hooks.settings, learner.changing)
+    settings |= _checked_settings(learner, overrides)
+    env_params = held(task.params, learner.changing) | _checked_env_params(task, env_params)
     if policy is not None and "init_std" in overrides:
         raise ValueError("init_std only shapes the first parameters, which init_policy gives.")
 
@@ -60,11 +62,11 @@ def first_state(
     )
     if policy is not None:
         state = started_from(policy, model, cfg, state)
-    first = learner.policy(state)
+    first = learner.in_training(state).replace(dtype="float32")
     state = state.replace(carry=initial_carry(first, rows), opponents=first_pool(cfg, first))
     if learner.hooks.extensions:
         like = rollout_like(learner, state)
-        state = learner.hooks.init(hooks_key, state, learner.policy(state), like, learner.set)
+        state = learner.hooks.init(hooks_key, state, first, like, learner.set)
     return state.replace(rule_state=learner.rule.init(state.params))
 
 

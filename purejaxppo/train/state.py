@@ -1,12 +1,14 @@
 """The training state."""
 
 import jax
+import numpy as np
 from flax import struct
 
 from purejaxppo.envs.vector import Instances
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.policy import Carry
 from purejaxppo.speed.keys import as_key, streams
+from purejaxppo.trees import is_traced
 from purejaxppo.types import Array, PyTree, Scalars
 
 # The fields that belong to the episodes in progress, with a row for each.
@@ -52,6 +54,13 @@ class State(struct.PyTreeNode):
     reward_moments: Moments | None
     diverged: Array
     opponents: PyTree = None
+
+    def __repr__(self) -> str:
+        """Without its arrays, which would fill pages."""
+        is_plain = isinstance(self.update, np.ndarray | jax.Array) and not is_traced(self.update)
+        update = np.asarray(self.update).tolist() if is_plain else self.update
+        others = [k for k, x in vars(self).items() if k != "update" and jax.tree.leaves(x)]
+        return f"State(update={update}, {', '.join(others)})"
 
     def with_next_key(self) -> tuple["State", Array]:
         """The state that has moved on, and a key to use."""

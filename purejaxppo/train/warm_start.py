@@ -29,7 +29,7 @@ def started_from(policy: Policy, model: Model, cfg: Config, state: State) -> Sta
         )
 
     seen = {name for role in roles for name in model.body(role)[2].names}
-    moments = {name: x for name, x in policy.obs_moments.items() if name in seen}
+    moments = {name: x.kept() for name, x in policy.obs_moments.items() if name in seen}
     state = state.replace(
         params=state.params | {role: policy.params[role] for role in roles},
         obs_moments=state.obs_moments | moments,
@@ -49,6 +49,7 @@ def _described(numbers: Policy | State, model: Model, role: str) -> dict[str, An
         "share_agents": model.agents == 1,
         f"{role}_obs": view.names,
         "observation shape": [field.shape for field in view.fields],
+        "images": [(field.height_axis or 0, field.standardized) for field in view.fields],
     }
     if view.initial_moments():
         found["normalize_obs"] = bool(numbers.obs_moments)
@@ -68,6 +69,11 @@ def _described(numbers: Policy | State, model: Model, role: str) -> dict[str, An
 
 def _check_fit(role: str, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
     for name, value in ours.items():
+        if name == "images" and theirs[name] != value:
+            raise ValueError(
+                f"init_policy's {role} sees its images in another way. Give torso and images as in "
+                "its own config: a policy from before format 3 has images='fixed'."
+            )
         if theirs.get(name) != value:
             raise ValueError(
                 f"init_policy's {role} does not fit: its {name} is {theirs.get(name)!r}, and here "

@@ -12,6 +12,7 @@ from purejaxppo.maths.estimates import Estimate
 from purejaxppo.viz.figures import GREY, Style, as_text
 
 _LOG_FROM = 9  # the ratio of the highest value to the lowest
+_MOST_DIGITS = 4  # of a number that a person has chosen
 _MOST_TICKS = 6  # with more values than this, numbers lie on a scale
 
 
@@ -46,9 +47,9 @@ def draw_intervals(axes: Axes, rows: Sequence[tuple[Estimate, Style]]) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(4))
 
 
-def draw_sensitivity(axes: Axes, points: Sequence[Point]) -> None:
+def draw_sensitivity(axes: Axes, points: Sequence[Point], is_rate: bool) -> None:
     """A grey line joins the settings that differ in this name alone."""
-    places, lines = _places(axes, points), defaultdict(list)
+    places, lines = _places(axes, points, is_rate), defaultdict(list)
     for place, point in sorted(zip(places, points, strict=True), key=lambda pair: pair[0]):
         lines[point.rest].append((place, point.estimate.value))
     for line in lines.values():
@@ -62,12 +63,13 @@ def draw_sensitivity(axes: Axes, points: Sequence[Point]) -> None:
         axes.plot(places[own], value, style.marker, markersize=4.5, **looks)
 
 
-def _places(axes: Axes, points: Sequence[Point]) -> np.ndarray:
-    """A few values each get a tick, around which their settings stand side by side."""
+def _places(axes: Axes, points: Sequence[Point], is_rate: bool) -> np.ndarray:
+    """A few chosen values each get a tick, around which their settings stand side by side."""
     values, texts = [point.value for point in points], [point.text for point in points]
     if numeric := all(type(value) in (int, float) for value in values):
-        if len(set(values)) > _MOST_TICKS:
-            if 0 < _LOG_FROM * min(values) <= max(values):
+        were_drawn = any(x != float(f"{x:.{_MOST_DIGITS}g}") for x in values if type(x) is float)
+        if len(set(values)) > _MOST_TICKS or were_drawn:
+            if min(values) > 0 and (is_rate or _LOG_FROM * min(values) <= max(values)):
                 axes.set_xscale("log")
             return np.array(values, float)
         texts = [f"{value:.6g}" for value in values]

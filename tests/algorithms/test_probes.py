@@ -14,9 +14,10 @@ def test_a_constant_reward():
     )
 
 
-def test_a_reward_by_observation_in_scaled_units():
+def test_a_reward_by_observation_is_valued_in_its_own_units():
     policy = trained(probe(reward_scale=2), env=Bandit(lambda sign, action: sign)).policy
-    assert_close(jnp.array([value_of(policy, -1), value_of(policy, 1)]), [-2, 2], 0.05)
+    assert_close(jnp.array([value_of(policy, -1), value_of(policy, 1)]), [-1, 1], 0.025)
+    assert_close(policy.replace(reward_scale=None).value([1.0])[0], 2, 0.05)
 
 
 def test_a_delayed_reward():

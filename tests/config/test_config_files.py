@@ -3,8 +3,11 @@ import re
 import pytest
 
 from purejaxppo import Config, load_config
+from purejaxppo.cli.parser import parse
+from purejaxppo.cli.training import settings_from
 from purejaxppo.config.files import as_yaml
 from purejaxppo.config.spelling import LARGEST_FILE
+from tests.commands import ROOT
 
 WANTED = Config(
     env="é",
@@ -106,3 +109,59 @@ def test_a_missing_file_or_preset():
         load_config("missing.yaml")
     with pytest.raises(ValueError, match="Did you mean 'CartPole-v1'"):
         load_config("cartpole")
+
+
+def loaded(tmp_path, text, suffix="yaml"):
+    (path := tmp_path / f"config.{suffix}").write_text(text)
+    return load_config(path)
+
+
+def test_letter_case_alone_never_brings_purejaxrls_choices(tmp_path):
+    assert loaded(tmp_path, "LR: 0.001\nGAMMA: 0.9") == Config(lr=0.001, gamma=0.9)
+    theirs = loaded(tmp_path, "ENV_NAME: CartPole-v1")
+    assert (theirs.normalize_obs, loaded(tmp_path, "env_name: CartPole-v1")) == (False, theirs)
+    origin = settings_from(str(tmp_path / "config.yaml"), parse(["train", "x"]))[2]
+    assert origin.endswith("with the fixed choices of PureJaxRL's script, as it has env_name.")
+
+
+@pytest.mark.parametrize("text", ["(64, 64)", "64, 64", "'[64, 64]'", "(64,64,)"])
+def test_a_list_may_be_written_as_in_python(tmp_path, text):
+    assert loaded(tmp_path, f"critic_hidden: {text}").critic_hidden == (64, 64)
+    assert loaded(tmp_path, "actor_obs: (Arm, leg)").actor_obs == ("Arm", "leg")
+
+
+def test_flags_and_arguments_in_quotes_mean_the_plain_ones(tmp_path):
+    assert loaded(tmp_path, "env_params = {on = 'False'}", "toml").env_params == {"on": False}
+    found = loaded(tmp_path, "extensions: {RND: {COEF: '0.1'}}\nwrappers: {Delay: {of: OBS}}")
+    assert found == Config(extensions={"RND": {"coef": 0.1}}, wrappers={"Delay": {"of": "obs"}})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("extensions:\n  RND:\n    coef: 0,1", "RND's coef='0,1' is not allowed"),
+        ("extensions: {RND: {coef: 0,1}}", "takes a point, and no comma"),
+        ("extensions: {RND: {width: 1e9}}", "RND's width=1000000000.0 is not allowed"),
+        ("extensions: {Curriculum: {levels: -3}}", "Curriculum's levels=-3"),
+        ("wrappers: {Noise: {scale: [1, -1]}}", "Noise's scale"),
+        ("CartPole-v1:\n  n_timesteps: !!float 1e5\n  policy: MlpPolicy", "RL Baselines3 Zoo"),
+    ],
+)
+def test_a_bad_argument_or_another_librarys_file_is_named(tmp_path, text, cause):
+    with pytest.raises(ValueError, match=cause):
+        loaded(tmp_path, text)
+
+
+def test_an_objects_arguments_are_checked_alike():
+    from purejaxppo.extensions import RND, Curriculum
+
+    with pytest.raises(ValueError, match="Curriculum's levels=-3"):
+        Curriculum("g", start=0, end=1, threshold=0, levels=-3)
+    with pytest.raises(ValueError, match=r"RND's coef='0\.1'"):
+        RND(coef="0.1")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_config_that_a_release_saved_means_what_it_did(version):
+    cfg = load_config(ROOT / "tests" / "saved_runs" / f"format-{version}" / "config.yaml")
+    assert (cfg.eval_actions, cfg.images, cfg.action_repeat) == ("mode", "fixed", None)

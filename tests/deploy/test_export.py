@@ -96,6 +96,7 @@ def assert_acts_alike(policy, path, batches=(7,), **options):
     """Each side carries its own state over several steps."""
     run, rng = loaded(export(policy, path, **options)), np.random.default_rng(1)
     masked = options.get("action_mask", policy.origin.masked)
+    policy = policy.replace(origin=policy.origin._replace(masked=masked))
     act = jax.jit(jax.vmap(lambda o, c, m: policy.act(o, carry=c, action_mask=m)))
     for batch in batches:
         carry = jax.tree.map(lambda x, n=batch: np.stack([x] * n), policy.initial_carry())
@@ -408,3 +409,10 @@ def test_only_onnx_needs_the_extra(plain, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"\[onnx\]"):
         export(plain, tmp_path / "policy.onnx")
     assert export(plain, tmp_path / "policy.stablehlo").exists()
+
+
+@pytest.mark.parametrize("name", ["x.npz", "x.PT", "x.safetensors"])
+def test_the_suffix_of_another_format_is_refused(plain, name, tmp_path):
+    with pytest.raises(ValueError, match="stands for another format"):
+        export(plain, tmp_path / name)
+    assert not list(tmp_path.iterdir())

@@ -30,7 +30,7 @@ from purejaxppo import (
     run,
     sweep,
 )
-from purejaxppo.envs.gymnasium.simulators import Simulators
+from purejaxppo.envs.gymnasium.simulators import Seen, Simulators
 from purejaxppo.extensions import Curriculum
 from purejaxppo.train import gymnasium as loop
 from purejaxppo.train.build import any_learner
@@ -51,6 +51,7 @@ def collected(cfg, env):
         simulators.reset(0)
         policy, memory = learner.policy(state), state.carry["actor"]
         record = loop.record(simulators, policy, KEY, memory, cfg.num_steps)
+    record = run_of(loop.together(learner.task, [record]), 0)
     return learner.policy(state), jax.jit(learner.from_record)(state, record)[1]
 
 
@@ -105,7 +106,7 @@ def test_the_mode_is_each_vector_environments_own():
 @pytest.mark.parametrize("mode", [AutoresetMode.DISABLED, AutoresetMode.SAME_STEP])
 def test_a_nan_is_left_out_and_counted(mode):
     envs = vector(mode, 1, fault=("nan", 2))
-    simulators = Simulators(envs, jax.ShapeDtypeStruct((1,), np.float32), [], 0)
+    simulators = Simulators(envs, jax.ShapeDtypeStruct((1,), np.float32), Seen(), None)
     simulators.reset(0)
     steps = [simulators.step(np.zeros(1)) for _ in range(6)]
     # One that we cannot reset is left out until its episode ends.
@@ -143,7 +144,8 @@ def test_staggered_episodes_are_cut_and_not_counted():
 def test_it_learns_from_each_kind_of_observation_under_masks():
     for key in ("one", "many"):
         out = quiet(probe(8, actor_obs=[key]), env=Quiz)
-        assert evaluate(out.policy, Quiz, KEY, num_episodes=20).returns.mean() == 1
+        played = evaluate(out.policy, Quiz, KEY, num_episodes=20, deterministic=True)
+        assert played.returns.mean() == 1
     assert out.state.params["actor"]["torso"]["Dense_0"]["kernel"].shape[0] == 2 * 3
     assert any_learner(small(), env=Quiz).model.actor_view.names == ("many", "one")
 
@@ -321,12 +323,16 @@ def test_what_must_compile_refuses_and_points_to_run(build):
             build(small(), env=env, **more)
 
 
+class Wordy(Clock):
+    observation_space = gymnasium.spaces.Text(5)
+
+
 @pytest.mark.parametrize(
     ("settings", "parts", "message"),
     [
         ({"env": "gymnasium/CartPol-v1"}, {}, "Did you mean 'CartPole-v1'"),
         ({"env": CLOCK, "env_params": {"pey": 2}}, {}, "unexpected keyword argument 'pey'"),
-        ({"env": "gymnasium/Blackjack-v1"}, {}, "FlattenObservation"),
+        ({}, {"env": Wordy}, "needs a Box, a Discrete"),
         ({"env": CLOCK}, {"randomize": lambda key: {}}, "randomize cannot"),
         ({"env": "CartPole-v1", "vectorization_mode": "async"}, {}, "this is in JAX"),
         ({}, {"env": lambda: 3}, "must return a gymnasium.Env, not int"),

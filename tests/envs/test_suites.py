@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Discrete, MultiDiscrete
 
-from purejaxppo import evaluate, load_policy, make_env, make_learner, run
-from purejaxppo.envs.registry import names
+from purejaxppo import evaluate, load_policy, make_env, make_learner, make_train, run
+from purejaxppo.envs.registry import as_env, names
 from tests.commands import python
 from tests.helpers import KEY, assert_close, assert_same, collected, small
 
@@ -212,3 +212,71 @@ def test_navix_terminates_at_the_goal_and_shows_it():
     assert not steps.truncated.any()
     assert steps.reward[-1] > 0
     assert steps.obs[-1, 3, 3] == env.reset(KEY)[1].obs[1, 1]  # the player
+
+
+def test_an_action_repeat_of_one_means_one():
+    cfg = small(env="playground/CartpoleBalance", env_params={"action_repeat": 4})
+    assert [make_learner(cfg.replace(action_repeat=x)).task.action_repeat for x in (None, 1)] == [
+        4,
+        1,
+    ]
+
+
+def test_a_playground_model_is_changed_wherever_it_is_kept_or_that_is_refused():
+    usual = make_env("playground/CartpoleBalance").env
+
+    class Renamed(type(usual)):
+        mjx_model = property(lambda self: self.physics)
+
+    class Hidden(type(usual)):
+        mjx_model = property(lambda self: self.physics[0])
+
+    renamed, hidden = object.__new__(Renamed), object.__new__(Hidden)
+    others = {name: x for name, x in vars(usual).items() if name != "_mjx_model"}
+    vars(renamed).update(others, physics=usual.mjx_model)
+    vars(hidden).update(others, physics=[usual.mjx_model])
+    changed = as_env(renamed, {"gravity": [0, 0, -1]})
+    assert_same(changed.env.mjx_model.opt.gravity, [0, 0, -1])
+    with pytest.raises(ValueError, match=r"'gravity' does nothing.*mjx_model"):
+        make_learner(small(), env=hidden, randomize=lambda key: {"gravity": jnp.zeros(3)})
+
+
+def test_mahjongs_players_are_numbered_by_their_first_moves_and_keep_their_rewards():
+    env = make_env("pgx/sparrow_mahjong")
+
+    def game(key):
+        def move(before, key):
+            after = env.step(
+                key, before[0], jax.random.categorical(key, jnp.log(before[1].action_mask))
+            )
+            mine = before[0][0].current_player
+            return after, (before[1].player, mine, after[1].reward, after[0][0].rewards)
+
+        return jax.lax.scan(move, env.reset(key), jax.random.split(key, 30))[1]
+
+    ours, theirs, reward, their_reward = jax.jit(jax.vmap(game))(jax.random.split(KEY, 256))
+    whole = (reward[:, :2] == 0).all((1, 2))
+    assert_same(ours[whole, :3], np.arange(3)[None].repeat(whole.sum(), 0))
+    assert_same(reward[whole], np.take_along_axis(their_reward, theirs[:, None, :3], 2)[whole])
+    assert (reward[whole, :, 1] != reward[whole, :, 2]).any()
+
+
+@pytest.mark.parametrize("game", ["asterix", "breakout", "freeway", "seaquest", "space_invaders"])
+def test_pgxs_minatar_games_train(game):
+    train = make_train(small(env=f"pgx/minatar-{game}", num_steps=32))
+    if game == "breakout":
+        assert jax.jit(train)(KEY).metrics.episode_count > 0
+    assert jax.eval_shape(train, KEY).policy.example_obs().shape[:2] == (10, 10)
+
+
+def test_freeways_clock_is_a_time_limit():
+    env = make_env("pgx/minatar-freeway")
+    (game, first), _ = env.reset(KEY)
+    now = jax.jit(env.step)(KEY, (game.replace(_terminate_timer=jnp.int32(0)), first), 0)[1]
+    assert (now.terminated, now.truncated) == (False, True)
+
+
+def test_overcooked_is_scored_without_its_shaping():
+    learner = make_learner(small(env="jaxmarl/overcooked", env_params={"reward_shaping": 1.0}))
+    state = jax.jit(learner.init)(KEY)
+    assert [x.env_params["reward_shaping"] for x in (state, learner.policy(state))] == [1, 0]

@@ -9,6 +9,7 @@ import pytest
 
 from purejaxppo import load_config, load_sweep, plot, run, sweep, table
 from purejaxppo.experiments.sweeps import sweep as sweeping
+from purejaxppo.experiments.sweeps.store import Store
 from purejaxppo.extensions import RND
 from tests.commands import ROOT, cli, contents
 from tests.helpers import assert_close, small
@@ -23,15 +24,14 @@ GRID = {"lr": [0.01, 0.02], "env_params.drift": [0.0, 0.5]}
 @pytest.fixture
 def trained(monkeypatch):
     """The (environment, setting, seed) of each run that is really trained."""
-    found, real = [], sweeping.train_batch
+    found, real = [], Store.add
 
-    def train_batch(plan, group, parallel, runs, report):
-        result = real(plan, group, parallel, runs, report)
-        each = len(plan.seeds)
+    def add(store, runs, *outcome):
+        real(store, runs, *outcome)
+        plan, each = store.plan, len(store.plan.seeds)
         found.extend((*plan.cells[x // each][:2], plan.seeds[x % each]) for x in runs)
-        return result
 
-    monkeypatch.setattr(sweeping, "train_batch", train_batch)
+    monkeypatch.setattr(Store, "add", add)
     return found
 
 
@@ -88,7 +88,7 @@ def test_a_setting_that_is_drawn_twice_keeps_both_rows(tmp_path):
 
 
 def test_a_kill_while_it_grows_loses_nothing_and_binds_to_nothing(folder, trained, monkeypatch):
-    before, real = load_sweep(folder).runs(), sweeping.train_batch
+    before, real = load_sweep(folder).runs(), sweeping.BatchLoop
 
     def dying(*args):
         if trained:
@@ -96,7 +96,7 @@ def test_a_kill_while_it_grows_loses_nothing_and_binds_to_nothing(folder, traine
         return real(*args)
 
     with monkeypatch.context() as patch:
-        patch.setattr(sweeping, "train_batch", dying)
+        patch.setattr(sweeping, "BatchLoop", dying)
         with pytest.raises(KeyboardInterrupt):
             sweep(folder, env=Walk(), seeds=1000, max_batch=4)
     with pytest.warns(UserWarning, match="12 of its 4,000 runs"):
@@ -113,7 +113,7 @@ def test_a_kill_while_it_grows_loses_nothing_and_binds_to_nothing(folder, traine
         ({"env_params": {"faults": 1}}, {}, "env_params.faults is not set there"),
         ({"wrappers": "Noise"}, {}, r"wrappers is \[\] there"),
         ({}, {"env": Walk(faults=1)}, "Walk's faults is 0"),
-        ({}, {"deterministic": False}, "deterministic is True there"),
+        ({}, {"deterministic": False}, "eval_actions is 'auto' there"),
         ({}, {"extensions": {"rnd": RND()}}, "own parts"),
         ({}, {"seed": 7}, "leave a gap"),
         ({}, {"grid": GRID | {"env_params.faults": [1]}}, "cannot grow along it"),

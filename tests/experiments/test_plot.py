@@ -57,7 +57,7 @@ def test_runs_are_compared_in_a_panel_for_each_environment_under_their_own_names
         (["0,1,2,1,0"], {"smooth": 101}, "smooth=101"),
         (["0,1,2,1,0"], {"kind": "sensitivity"}, "differ in no setting"),
         (["0,1,2,1,0"], {"kind": "intervals", "step": 2}, "none after 1"),
-        (["0,1,2,1,0"], {"kind": "intervals", "metric": "score"}, "Only a sweep"),
+        (["0,1,2,1,0"], {"kind": "intervals", "metric": "score"}, "ended with an evaluation"),
         (["0,1,2,1,0"], {"kind": "profile", "ranges": {"CartPole-v1": (1, 1)}}, "two different"),
     ],
 )
@@ -90,10 +90,10 @@ def test_unlike_runs_are_compared_at_the_same_steps_and_never_beyond_their_own(t
     # Each logs a stretch's last step, which lies half a stretch above the mean.
     assert_close(np.array([short[step] - long[step] for step in short]), [20] * 3)
     assert table(*runs).splitlines() == [
-        "| episode_return | CartPole-v1 at 2,000 steps |",
+        "| episode_return | CartPole-v1 at 2,000 steps, in training |",
         "| --- | ---: |",
-        "| lr=0.001 | 1,980 |",
-        "| lr=0.5 | 2,000 |",
+        "| lr=0.001 | 1,805 |",  # the means over the last fifth
+        "| lr=0.5 | 1,825 |",
     ]
     assert "| lr=0.5 | 150 |" in table(*runs, step=150)
     smooth = plot(runs[1], smooth=3).axes[0].lines[0].get_ydata()
@@ -102,7 +102,8 @@ def test_unlike_runs_are_compared_at_the_same_steps_and_never_beyond_their_own(t
 
 def test_a_run_that_went_on_is_no_worse_for_it(tmp_path):
     runs = ramp(tmp_path / "a", 10, 1000), ramp(tmp_path / "b", 10, 300_000)
-    assert table(*runs).splitlines()[2:] == ["| a | 1,000 |", "| b | 1,000 |"]
+    assert table(*runs).splitlines()[2:] == ["| a | 905 |", "| b | 905 |"]
+    assert "| b | 299,505 |" in table(runs[1], labels=["b"])  # over the last 100 episodes
 
 
 def test_a_game_is_shown_by_its_evaluations(tmp_path):
@@ -187,4 +188,17 @@ def test_text_stays_text_in_every_format(tmp_path):
         r" & $-$1.50 ($-$2.00 to $-$1.00) \\"
     )
     (row,) = pd.read_csv(io.StringIO(table(run, labels=[label], format="csv"))).to_numpy()
-    assert row.tolist() == [f"'{label}", -1.5, -2, -1, 2, 0, 2]
+    assert row.tolist() == [f"'{label}", -1.5, -2, -1, 2, 0, 2, "in training"]
+
+
+def test_a_few_drawn_rates_lie_on_a_log_axis(tmp_path):
+    rates = [0.000638513, 0.00021734, 0.00091177, 0.00044203]
+    runs = [ramp(tmp_path / str(i), 10, 100, lr=x) for i, x in enumerate(rates)]
+    (axes,) = plot(*runs, kind="sensitivity").axes
+    assert axes.get_xscale() == "log"
+    assert sorted(axes.lines[0].get_xdata()) == sorted(rates)
+
+
+def test_a_table_is_never_written_under_another_formats_name(tmp_path):
+    with pytest.raises(ValueError, match=r"\.md, \.csv or \.tex"):
+        table(ramp(tmp_path / "a", 10, 100), out=tmp_path / "table.xlsx")

@@ -1,6 +1,7 @@
 """`run`: the same training as `make_train`, with logs and callbacks."""
 
 import json
+import signal
 import sys
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ import yaml
 from nbclient import NotebookClient
 from wandb.proto.wandb_internal_pb2 import Record
 
+import purejaxppo
 from purejaxppo import load_config, load_policy, make_train, resume, run
 from purejaxppo.config.config import FIELDS
 from purejaxppo.experiments import memory
@@ -58,7 +60,7 @@ def test_three_seeds_of_five_updates_are_fifteen_labelled_rows(three):
     assert_same(own.value_loss.to_numpy(np.float32), three.metrics.value_loss[1])
     assert_close(own.episode_return.to_numpy(), three.metrics.episode_return[1])
     first, second = three.evals.returns[1].mean(-1)
-    assert_close(own.eval_return.to_numpy(), [np.nan, first, np.nan, second, np.nan])
+    assert_close(own.eval_return.to_numpy(), [np.nan, first, np.nan, second, np.nan], nan=True)
 
 
 def test_tensorboard_reads_the_same_figures_under_cleanrls_names(three):
@@ -164,7 +166,7 @@ def test_steps_past_int32_are_logged_exactly(tmp_path):
 
 
 def test_chunks_grow_and_end_where_something_is_due():
-    chunks, ends = ChunkSizer(1000, 300, None, 700), [0]
+    chunks, ends = ChunkSizer(1000, 256, 300, None, 700), [0]
     while ends[-1] < 1000:
         ends.append(ends[-1] + (count := chunks.count(ends[-1])))
         chunks.took(count, count * 0.0025)
@@ -246,3 +248,18 @@ def test_a_notebook_gets_a_bar_and_pictures(tmp_path):
     assert {stream.name for stream in streams} == {"stdout"}
     assert "\r100%|" in "".join(stream.text for stream in streams)
     assert "image/png" in picture.data
+
+
+def test_a_run_ends_with_an_evaluation_which_its_table_shows(tmp_path, capsys):
+    out = run(small(3, eval_episodes=64), env=Walk(), out=tmp_path)
+    mean = out.evaluation.returns.mean()
+    assert abs(mean - out.metrics.episode_return[-1]) > 0.1
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert last == f"Evaluation: return {mean:.5g} over 64 episodes, with sampled actions."
+    header, _, row = purejaxppo.table(tmp_path, labels=["a"]).splitlines()
+    assert (header, row) == ("| score | Walk, sampled actions |", f"| a | {mean:.2f} |")
+    # It is not that of a run which has gone on since.
+    stop = [lambda *_: signal.raise_signal(signal.SIGINT)]
+    with pytest.raises(KeyboardInterrupt):
+        purejaxppo.resume(tmp_path, env=Walk(), total_timesteps=4 * 32, callbacks=stop)
+    assert "at 128 steps, in training" in purejaxppo.table(tmp_path)

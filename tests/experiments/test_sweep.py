@@ -109,7 +109,9 @@ def test_the_best_is_its_median_seed_and_is_scored_on_fresh_episodes(walked, tmp
     best.save(tmp_path / "best.yaml")
     assert load_config(tmp_path / "best.yaml") == best.config
     assert_same(load_policy(folder / "best"), best.policy)
-    assert_close(pd.read_csv(folder / "summary.csv").iqm.to_numpy(), summary.iqm.to_numpy())
+    assert_close(
+        pd.read_csv(folder / "summary.csv").iqm.to_numpy(), summary.iqm.to_numpy(), nan=True
+    )
     assert {"runs.csv", "curves.png", "sensitivity.png"} <= {path.name for path in folder.iterdir()}
 
 
@@ -191,7 +193,8 @@ def test_several_environments_are_scaled_alike_and_text_stays_text(tmp_path):
     assert_close(result.overall().iqm.to_numpy(), [(0 + 8 / 9) / 2, (1 / 4 + 1) / 2, (1 + 0) / 2])
     assert result.best.config.env_params["pay"] == 2
     assert result.best_in("Labelled").config.env_params["pay"] == 5
-    assert load_sweep(tmp_path, envs=[Labelled(), Dear()]).best.config == result.best.config
+    again = load_sweep(tmp_path, envs=[Labelled(), Dear()], trust=True)
+    assert again.best.config == result.best.config
     assert set(pd.read_csv(tmp_path / "runs.csv")["env_params.label"]) == {"'=1+1"}
 
 

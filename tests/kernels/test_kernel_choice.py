@@ -110,3 +110,10 @@ def test_they_run_without_jit():
     with jax.disable_jit():
         found = learner.update(state, rollout)
     assert_close(found, jax.jit(learner.update)(state, rollout))
+
+
+def test_of_a_build_that_partly_failed_what_loads_is_used(tmp_path):
+    first = build.INSTRUCTION_SETS[0]
+    build.library_path(first, tmp_path).symlink_to(build.library_path(first))
+    build.library_path(build.INSTRUCTION_SETS[-1], tmp_path).touch()
+    assert [x.name for x in library.usable(tmp_path)] == [first.name]

@@ -190,7 +190,7 @@ def test_what_is_not_finite_ends_a_run_just_where_it_does_in_jax(activation):
         for update in kernels:
             found = update(state, rollout)[0]
             assert found.diverged == wanted.diverged, case
-            assert_close(found.params, wanted.params)
+            assert_close(found.params, wanted.params, nan=bool(wanted.diverged))
     assert outcomes == {False, True}
 
 
@@ -218,3 +218,17 @@ def test_an_array_of_the_wrong_size_is_an_error_and_no_stray_read():
     forward = LIBRARIES[-1].kernel("forward", result, widths=widths, activation="tanh", samples=2)
     with pytest.raises(Exception, match="another type or size"):
         jax.block_until_ready(forward(jnp.zeros(5), jnp.zeros((2, 3))))
+
+
+@pytest.mark.slow
+def test_with_many_actions_approx_kl_differs_by_rounding_alone():
+    """ρ - 1 - log ρ cancels, so a KL of 1e-7 has few digits. The error does not grow with it."""
+    cfg, env = small(4, num_envs=64, num_steps=6, num_minibatches=6), Noise(Discrete(300))
+    plain = make_learner(cfg.replace(kernels="xla"), env=env)
+    state, rollout = midway(plain)
+    updates = [jax.jit(learner.update) for learner in (plain, native(cfg, env))]
+    for lr in (1e-3, 0.1):
+        wanted, found = (update(plain.set(state, lr=lr), rollout) for update in updates)
+        assert_close(found[0].params, wanted[0].params, atol=2e-6)
+        assert_close(found[1].approx_kl, wanted[1].approx_kl, atol=5e-9, rtol=1e-5)
+    assert wanted[1].approx_kl > 1e-4

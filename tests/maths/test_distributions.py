@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Text
 
 from purejaxppo.envs.actions import bounds_of, read_action_space
 from purejaxppo.maths.distributions import Beta, Categorical, Gaussian, SquashedGaussian
@@ -121,7 +121,7 @@ def test_a_beta_is_finite_at_its_bounds():
     assert_close(Beta(jnp.ones(1), jnp.ones(1)).mode(), [0.5])
 
 
-@pytest.mark.parametrize("space", [MultiBinary(3), Box(0, 5, (2,), np.int32), 3])
+@pytest.mark.parametrize("space", [Text(3), Box(0, 5000, (2,), np.int32), 3])
 def test_other_action_spaces_are_refused(space):
     with pytest.raises(ValueError, match="action_space must be"):
         read_action_space(space)

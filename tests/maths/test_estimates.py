@@ -15,7 +15,7 @@ def test_resampling_stays_within_each_environment():
 
 
 def test_one_seed_has_no_interval():
-    assert_close(np.array(iqm([np.array([4.0])])), [4, np.nan, np.nan])
+    assert_close(np.array(iqm([np.array([4.0])])), [4, np.nan, np.nan], nan=True)
 
 
 def test_the_interval_covers_the_truth_about_95_times_in_100():

@@ -1,7 +1,5 @@
 """Using a policy: `act`, `value`, `distribution`, `evaluate`, and evaluation during training."""
 
-import warnings
-
 import distrax
 import jax
 import jax.numpy as jnp
@@ -75,18 +73,15 @@ def test_a_wrong_observation_or_mask_is_named(pendulum):
         untrained(small(), env=Counter()).act(jnp.ones(1), action_mask=[0, -1e9])
 
 
-def test_a_forgotten_mask_is_warned_of(tmp_path):
+def test_a_forgotten_mask_is_an_error(tmp_path):
     env = Bandit(lambda *_: 0.0, Discrete(3), action_mask=[1, 0, 1])
     policy = untrained(small(), env=env)
     for method in (policy.act, policy.distribution):
-        with pytest.warns(UserWarning, match="Pass action_mask") as caught:
+        with pytest.raises(ValueError, match="Pass action_mask=, with 3 flags"):
             method([1.0])
-        assert __file__ in [warning.filename for warning in caught]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "This policy trained")
-        policy.act([1.0], action_mask=[1, 1, 1])
-        policy.value([1.0])
-        export(policy, tmp_path / "policy.stablehlo", action_mask=False)
+    policy.act([1.0], action_mask=[1, 1, 1])
+    policy.value([1.0])
+    export(policy, tmp_path / "policy.stablehlo", action_mask=False)
 
 
 def test_the_training_environments_name_takes_the_training_parameters(pendulum):

@@ -172,7 +172,7 @@ class Succeeds(Counter):
 
 def test_info_is_summed_over_episodes_that_span_rollouts():
     out = trained(small(5, eval_every=5, eval_episodes=2), env=Succeeds(length=20))
-    assert_same(out.metrics.episode_info["success"], [np.nan, np.nan, 1, np.nan, 1])
+    assert_same(out.metrics.episode_info["success"], [np.nan, np.nan, 1, np.nan, 1], nan=True)
     assert_same(out.metrics.episode_info["=steps"][2::2], 20)
     assert_same(out.evals.info, {"success": np.ones((1, 2)), "=steps": np.full((1, 2), 20)})
     assert_same(out.evals.agent_returns, np.full((1, 2, 1), 20))
@@ -204,7 +204,7 @@ def test_episode_info_reaches_the_logs_and_a_run_without_it_resumes(tmp_path, mo
     older = table(tmp_path).filter(regex="^(?!episode_info|eval_info)")
     older.to_csv(tmp_path / "metrics.csv", index=False)
     resume(tmp_path, env=env, total_timesteps=3 * 32, progress=False)
-    assert_same(table(tmp_path)["episode_info/success"].to_numpy(), [np.nan, np.nan, 1])
+    assert_same(table(tmp_path)["episode_info/success"].to_numpy(), [np.nan, np.nan, 1], nan=True)
     assert table(tmp_path)["episode_return"].tolist()[1:] == [12, 12]
     assert not [x for x in recwarn if "start anew" in str(x.message)]
 

@@ -174,7 +174,8 @@ def test_a_game_resumes_exactly_and_two_runs_play_each_other(tmp_path):
     run(cfg.replace(total_timesteps=64), out=tmp_path / "b", progress=False)
     resume(tmp_path / "b", total_timesteps=128, progress=False)
     assert_same_run(tmp_path / "b", tmp_path / "a")
-    found = json.loads(cli("eval", tmp_path / "a", "--opponent", tmp_path / "b", "--json").stdout)
+    flags = "--opponent", tmp_path / "b", "--eval-actions", "mode", "--json"
+    found = json.loads(cli("eval", tmp_path / "a", *flags).stdout)
     assert found["won"] == found["lost"]  # one game, from either seat
 
 

@@ -44,8 +44,8 @@ def test_episodes_span_updates_and_an_update_without_one_has_no_mean():
     cfg = small(4, max_episode_steps=20, normalize_reward=True, reward_scale=7)
     metrics = trained(cfg, env=Counter(length=1000, pay=0.5)).metrics
     assert_same(metrics.episode_count, [0, 0, 4, 0])
-    assert_same(metrics.episode_return, [np.nan, np.nan, 10, np.nan])
-    assert_same(metrics.episode_length, [np.nan, np.nan, 20, np.nan])
+    assert_same(metrics.episode_return, [np.nan, np.nan, 10, np.nan], nan=True)
+    assert_same(metrics.episode_length, [np.nan, np.nan, 20, np.nan], nan=True)
     assert_same(metrics.info["steps"], [1, 1, 1, 1])
 
 

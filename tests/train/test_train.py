@@ -180,12 +180,12 @@ def test_a_setting_that_would_do_nothing_gets_a_warning():
         jax.eval_shape(lambda: learner.init(KEY, init_policy=learner.policy(learner.init(KEY))))
 
 
-def test_an_environments_products_keep_full_precision_and_the_networks_do_not():
+def test_an_environments_products_keep_full_precision_and_the_torsos_do_not():
     env = Bandit(lambda sign, action: (jnp.full((7, 7), sign) @ jnp.ones((7, 7)))[0, action])
     text = jax.jit(make_train(small(kernels="xla"), env=env)).lower(KEY).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert {"HIGHEST" in line for line in products if "7x7" in line} == {True}
-    assert {"HIGHEST" in line for line in products if "x16x" in line} == {False}
+    assert {"HIGHEST" in line for line in products if "<1x16x" in line} == {False}
 
 
 def test_a_purejaxrl_dict_trains():

@@ -5,3 +5,7 @@ PREFIX = "gymnasium"  # of their names
 
 class SimulatorError(RuntimeError):
     """A Gymnasium environment raised an error, or its process died."""
+
+
+def described(error: BaseException) -> str:
+    return str(error) if isinstance(error, SimulatorError) else f"{type(error).__name__}: {error}"

@@ -15,14 +15,22 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from purejaxppo.config.extras import missing_extra, require
 from purejaxppo.config.files import as_data
+from purejaxppo.config.spelling import like_default
 from purejaxppo.config.trust import refuse_untrusted
 from purejaxppo.config.validators import unknown_name
-from purejaxppo.envs.gymnasium import PREFIX, SimulatorError
-from purejaxppo.envs.gymnasium.wrappers import KINDS, Repeated
+from purejaxppo.envs.gymnasium import PREFIX, SimulatorError, described
+from purejaxppo.envs.gymnasium.scores import Atari, is_ale
+from purejaxppo.envs.gymnasium.single import Flat, InWorker, Plain, Repeated
+from purejaxppo.envs.gymnasium.wrappers import KINDS
+from purejaxppo.free_memory import free_bytes, used_bytes
 
 _ATARI = "ALE/"
 _EXTRAS = {"Box2D": "box2d", "pygame": "gymnasium", "imageio": "gymnasium"}  # by missing module
 _SECONDS_TO_CLOSE = 5  # for a worker, before it is killed
+_SECONDS_FOR_AN_ERROR = 10  # to come from a worker that has said that it failed
+# Bytes that a simulator takes at least: in a process of its own, as an Atari game, and otherwise.
+_A_PROCESS, _A_GAME, _A_SIMULATOR = 2**24, 2**18, 2**10
+_TELLING = 2**25  # bytes. Less growth than this says little about the simulators
 
 
 def is_gymnasium(env: Any) -> bool:
@@ -80,6 +88,9 @@ class Source:
     def __post_init__(self) -> None:
         refuse_untrusted(self.env_params, safe=())
         if not self.is_whole:
+            defaults = self._defaults()
+            meant = {k: like_default(k, x, defaults.get(k)) for k, x in self.env_params.items()}
+            object.__setattr__(self, "env_params", meant)
             return
         given = {
             "env_params": self.env_params and self.is_ready,
@@ -102,45 +113,68 @@ class Source:
         """Whether the vector environment is not ours to put together."""
         return self.is_ready or str(self).startswith(f"{PREFIX}/{_ATARI}")
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it is anything but a task of Gymnasium's or ALE's, and so perhaps a machine."""
+        known = "gymnasium.envs.", "ale_py."
+        return not (
+            isinstance(self.env, str) and str(spec_of(self.env).entry_point).startswith(known)
+        )
+
+    @property
+    def atari(self) -> dict[str, Any] | None:
+        """The arguments of an Atari game that we build: by name, or anew as the user's was."""
+        if not self.is_ready:
+            return as_data(self.env_params) if self.is_whole else None
+        if not (is_ale(self.env) and self.env is self.env.unwrapped and self.env.spec):
+            return None
+        theirs = {k: x for k, x in self.env.spec.kwargs.items() if k != "num_envs"}
+        return {"reward_clipping": True} | theirs
+
     def floats(self) -> dict[str, float]:
         """Its arguments that are floats, given or by default. They may change during a run."""
         if self.is_whole:
             return {}
-        maker, given = self.env, {}
-        if isinstance(maker, str):
-            maker, given = (spec := spec_of(maker)).entry_point, spec.kwargs
-        with explained():
-            maker = load_env_creator(maker) if isinstance(maker, str) else maker
-        defaults = {k: x.default for k, x in inspect.signature(maker).parameters.items()}
+        defaults, given = (
+            self._defaults(),
+            spec_of(self.env).kwargs if isinstance(self.env, str) else {},
+        )
         values = defaults | given | dict(self.env_params)
         kinds = values | {k: x for k, x in defaults.items() if type(values[k]) is int}
         return {k: float(x) for k, x in values.items() if isinstance(kinds[k], float)}
 
+    def _defaults(self) -> dict[str, Any]:
+        maker: Any = spec_of(self.env).entry_point if isinstance(self.env, str) else self.env
+        with explained():
+            maker = load_env_creator(maker) if isinstance(maker, str) else maker
+        return {k: x.default for k, x in inspect.signature(maker).parameters.items()}
+
     @contextlib.contextmanager
     def opened(self, count: int, *, drawn: bool = False) -> Iterator[VectorEnv]:
         """`count` simulators, which are closed after the block. A user's own stay open."""
-        envs = self.env if self.is_ready else self._built(count, drawn)
-        try:
+        with contextlib.ExitStack() as stack:
+            if self.is_ready and self.atari is None:
+                envs = stack.enter_context(_borrowed(self.env))
+            else:
+                stack.callback(_close, envs := self._built(count, drawn))
             yield envs
-        except SimulatorError:
-            _close(envs)
-            raise
-        finally:
-            if not self.is_ready:
-                _close(envs)
 
     def _built(self, count: int, drawn: bool) -> VectorEnv:
-        arguments = as_data(self.env_params)
+        arguments, is_async = as_data(self.env_params), self.vectorization_mode == "async"
+        _check_room(count, _A_PROCESS if is_async else _A_GAME if self.is_whole else _A_SIMULATOR)
         with explained(refusing=f"{self} cannot be built"):
-            if self.is_whole:  # returns are reported as the game's score
-                usual = {"reward_clipping": False, "autoreset_mode": AutoresetMode.SAME_STEP}
-                return gymnasium.make_vec(spec_of(self.env), count, **usual | arguments)
+            if self.atari is not None:
+                ours: dict[str, Any] = dict.fromkeys(Atari.OPTIONS, False) | {
+                    "autoreset_mode": "SameStep"
+                }
+                game = self.env.spec.id if self.is_ready else spec_of(self.env)
+                return gymnasium.make_vec(game, count, **self.atari | ours)
             maker = spec_of(self.env) if isinstance(self.env, str) else self.env
             changes = as_data(self.wrappers), self.max_episode_steps, self.action_repeat
             one = functools.partial(_single, maker, arguments, *changes, drawn)
             # We reset, so that no step is spent on it, and any episode can be cut short.
             mode = AutoresetMode.DISABLED
-            if self.vectorization_mode == "async":  # a fork could deadlock on JAX's threads
+            if is_async:  # a fork could deadlock on JAX's threads
                 each = functools.partial(_in_worker, one, os.getpid())
                 try:
                     return AsyncVectorEnv([each] * count, context="spawn", autoreset_mode=mode)
@@ -150,7 +184,8 @@ class Source:
                         "train under `if __name__ == '__main__':`."
                     ) from error
             with contextlib.ExitStack() as unfinished:
-                makers = [lambda: unfinished.enter_context(one())] * count
+                made = map(unfinished.enter_context, _within_memory(one, count))
+                makers = [made.__next__] * count
                 envs = SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
                 unfinished.pop_all()
             return envs
@@ -173,8 +208,43 @@ def lacking(error: Exception) -> ValueError | None:
     return missing_extra(module, _EXTRAS[module]) if module in _EXTRAS else None
 
 
-def described(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
+def _check_room(count: int, each: float) -> None:
+    if count * each > (free := free_bytes()):
+        raise ValueError(
+            f"{count:,} more simulators need at least {count * each / 2**30:,.2f} GiB of memory, "
+            f"and {free / 2**30:,.2f} GiB is free. Lower num_envs, or the number of seeds."
+        )
+
+
+def _within_memory(make: Callable[[], gymnasium.Env], count: int) -> Iterator[gymnasium.Env]:
+    """So many simulators. The first ones show how much memory the others would take."""
+    yield make()  # which also pays for the imports
+    before = used_bytes()
+    for made in range(count - 1):
+        if made.bit_count() == 1 and (grown := used_bytes() - before) > _TELLING:
+            _check_room(count - 1 - made, grown / made)
+        yield make()
+
+
+@contextlib.contextmanager
+def _borrowed(envs: VectorEnv) -> Iterator[VectorEnv]:
+    """The user's own vector environment, which is closed only if it has failed."""
+    core: Any = envs.unwrapped
+    if isinstance(core, AsyncVectorEnv):  # or it waits for ever for an error that cannot be pickled
+        vars(core.error_queue)["get"] = functools.partial(
+            type(core.error_queue).get, core.error_queue, timeout=_SECONDS_FOR_AN_ERROR
+        )
+    with contextlib.ExitStack() as stack:
+        if isinstance(core, SyncVectorEnv):
+            if len({id(x.unwrapped) for x in core.envs}) < len(core.envs):
+                raise ValueError("The vector environment holds one simulator several times.")
+            stack.callback(setattr, core, "envs", core.envs)
+            core.envs = list(map(Plain, core.envs))
+        try:
+            yield envs
+        except SimulatorError:
+            _close(envs)
+            raise
 
 
 def _single(
@@ -196,6 +266,9 @@ def _single(
             env.unwrapped.render_mode = "rgb_array"
         if limit and not env.set_wrapper_attr("_max_episode_steps", limit, force=False):
             env = gymnasium.wrappers.TimeLimit(env, limit)
+    env = Plain(env)
+    if isinstance(env.observation_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
+        env = Flat(env)
     for wrapper in wrappers:
         ((name, own),) = wrapper.items()
         env = KINDS[name](env, **own)
@@ -206,7 +279,7 @@ def _in_worker(make: Callable[[], gymnasium.Env], parent: int) -> gymnasium.Env:
     """Ctrl-C reaches the workers too, and they must last until the run is saved."""
     if os.getpid() != parent:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-    return make()
+    return InWorker(make())
 
 
 def _close(envs: VectorEnv) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -9,21 +10,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs import wrappers as built_in
-from purejaxppo.envs.actions import bounds_of, random_action, read_action_space
+from purejaxppo.envs.actions import bounds_of, read_action_space
 from purejaxppo.envs.checks import privileged_keys
-from purejaxppo.envs.gymnasium.simulators import Simulators
+from purejaxppo.envs.gymnasium.layers import facts
+from purejaxppo.envs.gymnasium.scores import reader_for
+from purejaxppo.envs.gymnasium.simulators import Seen, Simulators
+from purejaxppo.envs.gymnasium.single import ARRAYS
 from purejaxppo.envs.gymnasium.source import Source
-from purejaxppo.envs.parameters import conform
+from purejaxppo.envs.parameters import conform, is_saved
 from purejaxppo.envs.task import Randomize, Task
-from purejaxppo.types import Array, PyTree, Scalars
-
-_PROBED_STEPS = 1000  # of the episode that shows what `info` holds, at most
-_ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+from purejaxppo.nesting import flat
+from purejaxppo.types import Array, Scalars
 
 
 class GymnasiumTask(Task):
@@ -47,7 +48,15 @@ class GymnasiumTask(Task):
         self.params = {name: jnp.float32(x) for name, x in self.source.floats().items()}
         with self.source.opened(1) as envs:
             self._describe(envs)
-            self._probe(envs)
+        self.seen, self.is_own_simulator = Seen(), self.source.is_own
+
+    @property
+    def info_names(self) -> list[str]:  # type: ignore[override]
+        return self.seen.names
+
+    @property
+    def masked(self) -> bool:  # type: ignore[override]
+        return self.seen.masks
 
     @contextlib.contextmanager
     def opened(self, count: int, params: Scalars, *, drawn: bool = False) -> Iterator[Simulators]:
@@ -55,7 +64,8 @@ class GymnasiumTask(Task):
         changes = {k: float(str(np.float32(x))) for k, x in params.items() if x != self.params[k]}
         source = dataclasses.replace(self.source, env_params={**self.source.env_params, **changes})
         with source.opened(count, drawn=drawn) as envs:
-            yield self._simulators(envs)
+            reader = functools.partial(reader_for, envs, source.atari) if source.is_whole else None
+            yield Simulators(envs, self.obs_spec, self.seen, reader)
 
     def randomised(self, randomize: Randomize, fixed: Collection[str] = ()) -> Task:
         raise ValueError("randomize cannot reach into a Gymnasium environment's own reset.")
@@ -77,48 +87,40 @@ class GymnasiumTask(Task):
             )
         return {name: conform(name, x, self.params[name]) for name, x in values.items()}
 
-    def _describe(self, envs: VectorEnv) -> None:
-        if self.source.is_whole:
-            names = "privileged_obs", "exploration_priors"
-            found = {name: getattr(envs, name, None) for name in names} | {"limit": None}
-        else:
-            found = envs.get_attr("described")[0]  # type: ignore[attr-defined]
-        obs_space, action_space = envs.single_observation_space, envs.single_action_space
-        self.env = SimpleNamespace(observation_space=obs_space, action_space=action_space, **found)
-        self.actions, self.obs_spec = read_action_space(action_space), _spec(obs_space)
-        self.privileged = privileged_keys(self.env, self.obs_spec, strict=True)
+    def expect(self, name: str) -> None:
+        """A name of `info` that the learner reads, before any simulator has given it."""
+        self.seen.column(name)
 
-    def _probe(self, envs: VectorEnv) -> None:
-        """An episode of random play, since many tasks report their outcome only at its end."""
-        self.masked, self.info_names = (discrete := bool(self.actions.discrete)), []
-        simulators, bounds = self._simulators(envs), self.bounds({})
-
-        @jax.jit
-        def draw(number: Array, mask: Array | None) -> PyTree:
-            return random_action(self.actions, jax.random.key(number), envs.num_envs, mask, bounds)
-
-        simulators.reset(0)
-        for number in range(_PROBED_STEPS):
-            step = simulators.step(draw(number, simulators.mask))
-            if (step.terminated | step.truncated).any():
-                break
-        if simulators.gave_masks and not discrete:
-            raise ValueError("info['action_mask'] has no meaning for a Box of actions.")
-        self.masked, self.info_names = simulators.gave_masks, sorted(simulators.unknown)
-
-    def _simulators(self, envs: VectorEnv) -> Simulators:
-        choices = self.actions.num_choices if self.masked else 0
-        return Simulators(envs, self.obs_spec, self.info_names, choices)
-
-
-def _spec(space: spaces.Space) -> PyTree:
-    def leaf(part: Any) -> jax.ShapeDtypeStruct:
-        if not isinstance(part, _ARRAYS):
+    def check_expected(self) -> None:
+        """Once an episode has shown what `info` holds."""
+        for name in set(self.seen.names) - self.seen.given:
             raise ValueError(
-                f"The observation space {space} is not allowed: it must be a Box, a Discrete, a "
-                "MultiDiscrete, a MultiBinary, or a Dict of those. Wrap the environment in "
-                "gymnasium.wrappers.FlattenObservation."
+                f"{unknown_name('name in info', name, self.seen.given)} The first episode must "
+                "have it, as 0 where it does not apply."
             )
-        return jax.ShapeDtypeStruct(part.shape, jax.dtypes.canonicalize_dtype(part.dtype))
 
-    return {k: leaf(x) for k, x in space.items()} if isinstance(space, spaces.Dict) else leaf(space)
+    def _describe(self, envs: VectorEnv) -> None:
+        obs_space, action_space = envs.single_observation_space, envs.single_action_space
+        found = facts(envs) if self.source.is_whole else envs.get_attr("facts")[0]  # type: ignore[attr-defined]
+        if found["normalizes_obs"] and not is_saved():
+            raise ValueError(
+                "NormalizeObservation keeps its statistics in the simulator, where a saved or an "
+                "evaluated policy would lose them. Take it out, with any clip after it: "
+                "normalize_obs and obs_clip do the same, and are on by default."
+            )
+        parts = flat(obs_space)
+        arrays = {name: _spec(x) for name, x in parts.items() if isinstance(x, ARRAYS)}
+        if not arrays:
+            raise ValueError(
+                f"The observation space {obs_space} is not allowed: it needs a Box, a Discrete, a "
+                "MultiDiscrete or a MultiBinary, alone or in Dicts and Tuples."
+            )
+        self.unreadable = [*found.get("unreadable", ()), *(parts.keys() - arrays.keys())]
+        self.env = SimpleNamespace(observation_space=obs_space, action_space=action_space, **found)
+        self.actions, self.obs_spec = read_action_space(action_space), arrays.get("", arrays)
+        keys = self.obs_spec if "" in arrays else arrays | dict.fromkeys(self.unreadable)
+        self.privileged = privileged_keys(self.env, keys, strict=True)
+
+
+def _spec(space: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))

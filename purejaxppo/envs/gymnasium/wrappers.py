@@ -1,4 +1,4 @@
-"""What goes around each single environment: action repeat, and `Config.wrappers` in NumPy."""
+"""`Config.wrappers` in NumPy, around each single environment."""
 
 import collections
 from collections.abc import Callable, Mapping, Sequence
@@ -9,49 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-MASK, ENDING = "action_mask", "ending"  # the names in `info` that are no metrics
-STEPS = "purejaxppo/steps"  # in `info`: how many steps an action lasted
-_NUMBERS = (int, float, np.bool_, np.integer, np.floating)
-
-
-class Repeated(gymnasium.Wrapper):
-    """Each action lasts `repeats` steps. Of `info`, it keeps the mask and sums the numbers.
-
-    They become floats, or a vector environment would round all to the first instance's type.
-    """
-
-    def __init__(self, env: gymnasium.Env, repeats: int) -> None:
-        super().__init__(env)
-        self._repeats = repeats
-        self.metadata = dict(env.metadata)  # a vector environment writes into it
-
-    @property
-    def described(self) -> dict[str, Any]:
-        """What a worker process is asked for. It would die of a name that it lacks."""
-        found = {name: _attribute(self, name) for name in ("privileged_obs", "exploration_priors")}
-        return found | {"limit": _attribute(self, "_max_episode_steps")}
-
-    def reset(self, **arguments: Any) -> tuple[Any, dict]:
-        obs, info = self.env.reset(**arguments)
-        return obs, self._mask(info)
-
-    def step(self, action: Any) -> tuple:
-        total = 0.0
-        sums: dict[str, Any] = {}
-        for _ in range(self._repeats):
-            obs, reward, terminated, truncated, info = self.env.step(action)
-            total += reward.item() if isinstance(reward, np.ndarray) else float(reward)
-            if self._repeats > 1:
-                sums[STEPS] = sums.get(STEPS, 0) + 1
-            for name, value in info.items():
-                if isinstance(value, _NUMBERS):
-                    sums[name] = float(value) + (name != ENDING) * sums.get(name, 0.0)
-            if terminated or truncated:
-                break
-        return obs, total, terminated, truncated, sums | self._mask(info) if MASK in info else sums
-
-    def _mask(self, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        return {MASK: flat_mask(info[MASK], self.action_space)} if MASK in info else {}
+from purejaxppo.envs.gymnasium.layers import attribute
+from purejaxppo.envs.gymnasium.masks import MASK
 
 
 class History(gymnasium.Wrapper):
@@ -136,6 +95,8 @@ def _idle(space: Any) -> Any:
         return {name: _idle(part) for name, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_idle, space))
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, space.dtype)
     if not isinstance(space, spaces.Box):
         return space.start
     bounded = space.bounded_below & space.bounded_above
@@ -143,26 +104,9 @@ def _idle(space: Any) -> Any:
     return np.clip(middle, space.low, space.high).astype(space.dtype)
 
 
-def flat_mask(mask: Any, space: Any) -> np.ndarray:
-    """The choices end to end. Gymnasium's own form has a part for each, and None for a Box."""
-    if isinstance(mask, Mapping):
-        parts = [(mask.get(name), part) for name, part in space.items()]
-    elif isinstance(mask, tuple):
-        parts = list(zip(mask, getattr(space, "spaces", [space] * len(mask)), strict=True))
-    elif mask is None:
-        return np.ones(0 if isinstance(space, spaces.Box) else spaces.flatdim(space), bool)
-    else:
-        return np.ravel(mask) > 0
-    return np.concatenate([flat_mask(*part) for part in parts])
-
-
-def _attribute(env: gymnasium.Env, name: str) -> Any:
-    return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-
-
 def _sensed(env: gymnasium.Env) -> list[str] | None:
     """Of a dict, all keys but the privileged ones."""
-    secret, space = _attribute(env, "privileged_obs") or (), env.observation_space
+    secret, space = attribute(env, "privileged_obs") or (), env.observation_space
     if not isinstance(space, Mapping):
         return None
     return [name for name in space if name not in ([secret] if isinstance(secret, str) else secret)]

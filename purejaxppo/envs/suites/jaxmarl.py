@@ -48,6 +48,10 @@ class JaxMarlEnv(Built):
     def structural(self) -> set[str]:
         return super().structural - {"reward_shaping"}
 
+    @property
+    def eval_parameters(self) -> dict[str, Any]:
+        return {name: 0.0 for name in self.parameters if name == "reward_shaping"}
+
     def replace(self, **parameters: Any) -> Self:
         shaping = parameters.pop("reward_shaping", self.reward_shaping)
         limited = super().replace(**parameters) if parameters else self

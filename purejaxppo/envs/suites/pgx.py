@@ -11,7 +11,7 @@ from purejaxppo.config.validators import FLAG
 from purejaxppo.envs.suites.built import Built
 from purejaxppo.types import Array, PyTree, TimeStep
 
-_LEFT_OUT = ("minatar", "bridge")  # they need another package, and a download
+_LEFT_OUT = "bridge"  # which needs a download
 
 
 class PgxEnv(Built):
@@ -35,14 +35,18 @@ class PgxEnv(Built):
 
     def _seen(self, game: Any, first: Array) -> TimeStep:
         alone = self.num_players == 1
-        player, obs = (game.current_player - first) % self.num_players, game.observation
+        # pgx's number for each of ours. Sparrow mahjong seats its players in any order.
+        seats = getattr(game, "_shuffled_players", jnp.arange(self.num_players))
+        order = jnp.roll(seats, -(seats == first).argmax())
+        is_clock = hasattr(game, "_terminate_timer")  # Freeway ends by its time limit alone
+        player, obs = (order == game.current_player).argmax(), game.observation
         if self.arguments.get("show_player"):
             obs = {"obs": obs, "player": jnp.arange(self.num_players) == player}
         return TimeStep(
             obs,
-            reward=game.rewards[0] if alone else jnp.roll(game.rewards, -first),
-            terminated=game.terminated,
-            truncated=game.truncated,
+            reward=game.rewards[0] if alone else game.rewards[order],
+            terminated=game.terminated & (not is_clock),
+            truncated=game.truncated | (game.terminated & is_clock),
             action_mask=game.legal_action_mask,
             player=None if alone else player,
         )

@@ -55,7 +55,16 @@ class PlaygroundEnv(Adapter):
 
     @property
     def inert(self) -> dict[str, str]:
+        if not self._holders:
+            why = "the environment holds its `mjx_model` in no attribute that could be replaced"
+            return dict.fromkeys(MJX_FIELDS, why)
         return without_contacts(self.env.mj_model)
+
+    @property
+    def _holders(self) -> list[str]:
+        """The attributes that hold its model, whatever they are called."""
+        model = self.env.mjx_model
+        return [name for name, value in vars(self.env).items() if value is model]
 
     def replace(self, **parameters: Any) -> Self:
         limit = parameters.pop("episode_length", self.episode_length)
@@ -63,7 +72,7 @@ class PlaygroundEnv(Adapter):
         with config.unlocked(), config.ignore_type():
             config.episode_length = limit
         model = changed_model(self.env.mjx_model, self.env.mj_model, parameters)
-        env = changed(self.env, _mjx_model=model, _config=config)
+        env = changed(self.env, _config=config, **dict.fromkeys(self._holders, model))
         return dataclasses.replace(self, env=env, episode_length=limit)
 
     def reset(self, key: Array) -> tuple[PlaygroundState, TimeStep]:

@@ -15,6 +15,7 @@ from purejaxppo.experiments.comparing.tables import FORMATS, tabled
 from purejaxppo.files import PathLike, write_text
 
 _SUFFIXES = {".csv": "csv", ".tex": "latex"}
+_NOT_TEXT = (".xlsx", ".xls", ".ods", ".pdf", ".png", ".svg", ".html", ".json", ".docx")
 
 
 def plot(
@@ -64,11 +65,13 @@ def table(
     `format` is "markdown", "csv" or "latex". By default it goes by the suffix of `out`, or is
     Markdown. The other arguments are as for `plot`.
     """
+    if Path(out or "").suffix.lower() in _NOT_TEXT:
+        raise ValueError(f"Cannot write a table to {out}: end the name in .md, .csv or .tex.")
     usual = _SUFFIXES.get(Path(out or "").suffix.lower(), FORMATS[0])
     form = one_of(*FORMATS).apply("format", usual if format is None else format)
     smooth, step = SMOOTH.apply("smooth", smooth), optional(LONG_COUNT).apply("step", step)
     series = labelled(series_of(folders), labels)
-    metric = metric or usual_metric(series, scored=step is None)
+    metric = metric or usual_metric(series, final=True, step=step)
     columns = {env: finals(own, metric, smooth, step) for env, own in by_env(series).items()}
     text = tabled(list(dict.fromkeys(x.label for x in series)), columns, metric, form)
     if out is not None:

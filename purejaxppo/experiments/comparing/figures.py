@@ -32,7 +32,7 @@ from purejaxppo.viz import KINDS, POINTS
 from purejaxppo.viz.figures import GREY, Page, Style, check_suffix, styles
 from purejaxppo.viz.panels import Point, draw_band, draw_intervals, draw_sensitivity, steps_axis
 
-_MOST_SHOWN = 12
+MOST_SHOWN = 12
 _SIZE = Validator(
     "a width and a height from 2 to 50 inches",
     lambda x: np.shape(x) == (2,) and all(NUMBER.accepts(n) and 2 <= n <= 50 for n in x),
@@ -54,7 +54,7 @@ def drawn(
     ranges: Mapping[str, Sequence[float]] | None = None,
     title: str | None = None,
     ylabel: str | None = None,
-    most: int | None = _MOST_SHOWN,
+    most: int | None = MOST_SHOWN,
 ) -> Figure:
     """As for `plot`. Of each sweep, only the `most` best settings stand out."""
     check_suffix(out)
@@ -64,7 +64,7 @@ def drawn(
         raise ValueError("ranges scales the scores of the kinds 'profile' and 'intervals' alone.")
     if step is not None and kind == "curves":
         raise ValueError("step is where the other kinds compare. Curves show every step.")
-    metric = metric or usual_metric(series, scored=kind != "curves" and step is None)
+    metric = metric or usual_metric(series, final=kind != "curves", step=step)
     series = labelled(series, labels)
     shown = _best(series, most)
     looks = styles([x.label for x in shown])
@@ -95,7 +95,10 @@ def drawn(
 def _best(series: Sequence[Series], most: int | None) -> list[Series]:
     """In their own order. A setting ranks by its scores, scaled within each environment."""
     ranked: dict[Any, dict[Any, list]] = defaultdict(lambda: defaultdict(list))
-    for own in by_env([x for x in series if x.scores is not None]).values():
+    sweeps = defaultdict(list)
+    for one in (x for x in series if x.swept):
+        sweeps[one.source, one.env].append(one)
+    for own in sweeps.values():
         values = finals(own, "score", 1, None).values
         low, high = min(map(np.min, values.values())), max(map(np.max, values.values()))
         for one, scores in values.items():
@@ -154,7 +157,7 @@ def _sensitivity(
                 )
                 for one, estimate in each.items()
             ]
-            draw_sensitivity(axes, points)
+            draw_sensitivity(axes, points, is_rate=name.endswith("lr"))
             page.name(axes, env, name, measure if axes is row[0] else "")
     page.marked = True
 

@@ -16,6 +16,7 @@ _UNSAID = (
     "total_timesteps",
     "eval_every",
     "eval_episodes",
+    "images",
 )
 _MOST_NAMES = 3  # beyond the swept ones. With more, a folder's name says it better
 

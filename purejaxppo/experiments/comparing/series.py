@@ -1,5 +1,6 @@
 """`Series`: the seeds of one setting in one environment, be they a run's or a sweep's."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections import defaultdict
@@ -11,10 +12,14 @@ import numpy as np
 import pandas as pd
 
 from purejaxppo.config.validators import unknown_name
-from purejaxppo.experiments.logs.thinning import Thinned
+from purejaxppo.experiments.cache import compilation_cache_on
+from purejaxppo.experiments.logs.thinning import PER_EPISODE, Thinned
+from purejaxppo.experiments.saving.scoring import Scoring
+from purejaxppo.train.league import Entrant, are_tied, standings
 from purejaxppo.viz import POINTS
 
-SCORE = "score"  # the metric that only a sweep has: its evaluation after training
+SCORE = "score"  # the metric that is no curve: the evaluation after training
+_ENOUGH_EPISODES = 100  # for a final figure from training, if its last fifth has so many
 _RETURNS = (SCORE, "episode_return", "eval_return")
 
 
@@ -37,6 +42,9 @@ class Series:
     scores: np.ndarray | None  # [seeds]
     metrics: Callable[[], Sequence[str]]
     read: Callable[[str], Curve]
+    scoring: Scoring | None = None  # of the scores
+    standings: np.ndarray | None = None  # [seeds], in a game against the rest of its sweep
+    entrant: Callable[[], Entrant] | None = None
     label: str = ""
 
     def curve(self, metric: str) -> Curve:
@@ -52,18 +60,31 @@ def by_env(series: Sequence[Series]) -> dict[str, list[Series]]:
     return found
 
 
-def usual_metric(series: Sequence[Series], scored: bool) -> str:
-    """With `scored`, the sweeps' scores if they were all taken after equal training."""
+def usual_metric(series: Sequence[Series], final: bool, step: int | None = None) -> str:
+    """For `final` figures, the scores if they were all taken after equal training."""
     lengths = {(x.env, x.settings["total_timesteps"]) for x in series}
-    if scored and len(lengths) == len(by_env(series)) and all(x.scores is not None for x in series):
+    name = names.pop() if len(names := {x.settings["score"] for x in series}) == 1 else None
+    alike = len(lengths) == len(by_env(series)) and not names
+    if final and step is None and alike and all(x.scores is not None for x in series):
         return SCORE
+    training, evaluation = (
+        f"{x}_info/{name}" if name and final else f"{x}_return" for x in ("episode", "eval")
+    )
     # Against itself, a player's mean return in training is always 0.
     games = any(x.settings["eval_opponent"] or x.env.startswith("pgx/") for x in series)
-    names = ("eval_return", "episode_return")[:: 1 if games else -1]
-    metric = next((x for x in names if all(x in one.metrics() for one in series)), "episode_return")
-    if games and metric != names[0]:
-        warnings.warn("Without eval_every, a game has only the returns of self-play.", stacklevel=1)
+    wanted = [evaluation, training] if games else [training, evaluation]
+    if final and step is None and all(_has_values(x, evaluation) for x in series):
+        return evaluation
+    metric = next((x for x in wanted if all(x in one.metrics() for one in series)), training)
+    if games and metric != evaluation:
+        warnings.warn("Without eval_every, a game's curves are those of self-play.", stacklevel=1)
     return metric
+
+
+def _has_values(one: Series, metric: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return bool(np.isfinite(one.curve(metric).values).any())
+    return False
 
 
 def at_same_steps(
@@ -131,6 +152,7 @@ class Finals(NamedTuple):
 
     step: int | None  # at which they are compared. Scores come after each one's own training
     values: dict[Series, np.ndarray]
+    note: str  # how they came about, where the metric's name does not say it
 
 
 def finals(series: Sequence[Series], metric: str, smooth: int, step: int | None) -> Finals:
@@ -138,10 +160,10 @@ def finals(series: Sequence[Series], metric: str, smooth: int, step: int | None)
     if metric == SCORE:
         if step is not None or any(x.scores is None for x in series):
             raise ValueError(
-                "Only a sweep has a score, and only after training. Compare by episode_return, "
-                "or under eval_every by eval_return."
+                "Only what has ended with an evaluation has a score, and only after training. "
+                "Compare by episode_return, or under eval_every by eval_return."
             )
-        values = {x: np.asarray(x.scores) for x in series}
+        values, note = _scores(series)
     else:
         spans = [x.curve(metric) for x in series]
         spans = list(map(_with_values, spans)) if metric.startswith("eval_") else spans
@@ -155,8 +177,49 @@ def finals(series: Sequence[Series], metric: str, smooth: int, step: int | None)
                     f"{metric} by then, or another in {one.env} has none after {last:,}."
                 )
         values = {one: curve.values[:, -1] for one, curve in zip(series, each, strict=True)}
+        note = _words(series) if metric.startswith("eval_") else ""
+        if metric.startswith(PER_EPISODE):
+            note = "in training"
+            if smooth == 1:
+                values = {x: _last_episodes(x, metric, step, last) for x, last in values.items()}
     if metric in _RETURNS:
         floor = min(x.min() for x in values.values())
         whole = {one: x for one, x in values.items() if len(x) == len(one.diverged)}
         values |= {one: np.where(one.diverged, floor, x) for one, x in whole.items()}
-    return Finals(step, values)
+    return Finals(step, values, note)
+
+
+def _scores(series: Sequence[Series]) -> tuple[dict[Series, np.ndarray], str]:
+    """In a game they come from matches between the series, wherever those can be played."""
+    scores: list[Any] = [x.scores for x in series]
+    kinds = [x.scoring for x in series if x.scoring]
+    ranked: list[Any] | None = None
+    if len({x.source for x in series}) == 1:
+        ranked = None if series[0].standings is None else [x.standings for x in series]
+    elif all(x.is_game and (x.opponent or are_tied(np.concatenate(scores))) for x in kinds):
+        # An environment or a network of the user's own cannot be built from a folder.
+        with contextlib.suppress(ValueError), compilation_cache_on():
+            ranked = standings([x.entrant() for x in series if x.entrant])
+    if ranked is None:
+        return dict(zip(series, scores, strict=True)), _words(series)
+    actions = " or ".join(dict.fromkeys(x.actions for x in kinds))
+    return dict(zip(series, ranked, strict=True)), f"{actions} against each other"
+
+
+def _words(series: Sequence[Series]) -> str:
+    return " or ".join(dict.fromkeys(x.scoring.words for x in series if x.scoring))
+
+
+def _last_episodes(one: Series, metric: str, step: int, otherwise: np.ndarray) -> np.ndarray:
+    """Each seed's mean over the last episodes before `step`. One update has too few to go by."""
+    steps, values, weights = one.curve(metric)
+    if weights is None:  # a sweep has the mean count in an update, for stretches of updates
+        if "episode_count" not in one.metrics() or len(values) < len(one.diverged):
+            return otherwise
+        size = one.settings["num_envs"] * one.settings["num_steps"]
+        weights = one.curve("episode_count").values * np.diff(steps, prepend=0) / size
+    weights = weights * np.isfinite(values) * (steps <= step) * (steps > 0.8 * step)
+    later = weights[:, ::-1].cumsum(axis=1)[:, ::-1] - weights
+    weights = weights * (later < _ENOUGH_EPISODES)
+    total = (np.where(weights > 0, values, 0) * weights).sum(axis=1)
+    return np.divide(total, weights.sum(axis=1), out=otherwise.copy(), where=weights.any(axis=1))

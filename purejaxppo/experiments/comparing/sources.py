@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
 import pandas as pd
 
 from purejaxppo.config.validators import unknown_name
@@ -19,10 +21,15 @@ from purejaxppo.experiments.saving.folder import (
     is_only_a_policy,
     read_run,
 )
+from purejaxppo.experiments.saving.parts import as_settings
+from purejaxppo.experiments.saving.policies import load_policy
+from purejaxppo.experiments.saving.scoring import read_scores
 from purejaxppo.experiments.sweeps.growth import bare_name
 from purejaxppo.experiments.sweeps.loading import load_sweep
 from purejaxppo.experiments.sweeps.plan import flat_settings
 from purejaxppo.experiments.sweeps.result import Sweep
+from purejaxppo.train.evaluation import evaluate
+from purejaxppo.train.league import LONGER, Entrant
 
 
 def series_of(sources: Sequence[Any]) -> list[Series]:
@@ -56,14 +63,34 @@ def _of_run(folder: Path) -> Series:
         weights = counts.fillna(0).to_numpy() if metric.startswith(PER_EPISODE) else None
         return Curve(values.columns.to_numpy(), values.to_numpy(float), weights)
 
+    step = int(table["step"].max())
+    score, scoring = read_scores(folder, step, manifest.seeds) or (None, None)
+    # A run that was stopped has a score too, but not one after the training that its config says.
+    is_whole = score is not None and step == cfg.num_updates * cfg.steps_per_update
+
+    def entrant() -> Entrant:
+        each = [load_policy(folder, seed=seed) for seed in manifest.seed_numbers]
+        if "env" in manifest.own_parts:
+            raise ValueError(f"{folder} was trained in its own environment.")
+        how: dict[str, Any] = {
+            "env_params": cfg.eval_env_params,
+            "num_episodes": LONGER * cfg.eval_episodes,
+        }
+        return Entrant(
+            lambda policy, other, key: evaluate(policy, cfg.env, key, opponent=other, **how),
+            jax.tree.map(lambda *x: np.stack(x), *each),
+        )
+
     return Series(
         source=folder,
         setting=object(),
         env=bare_name(env or "your own environment"),
-        settings=flat_settings(cfg) | {"deterministic": True},
+        settings=flat_settings(cfg) | as_settings(manifest.parts),
         swept=(),
         diverged=table.groupby("seed")["diverged"].max().to_numpy() > 0,
-        scores=None,
+        scores=score.among(score.lowest.min()) if score and is_whole else None,
+        scoring=scoring,
+        entrant=entrant,
         metrics=lambda: list(table.columns[2:]),
         read=read,
     )

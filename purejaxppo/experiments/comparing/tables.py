@@ -41,14 +41,15 @@ def tabled(labels: Sequence[str], columns: dict[str, Finals], metric: str, form:
         each = estimates_of(found)
         if form == "csv":
             for one, estimate in each.items():
-                counts = len(found.values[one]), int(one.diverged.sum()), found.step
-                names = ("", " low", " high", " seeds", " diverged", " step")
+                counts = len(found.values[one]), int(one.diverged.sum()), found.step, found.note
+                names = ("", " low", " high", " seeds", " diverged", " step", " measured")
                 for name, number in zip(names, (*estimate, *counts), strict=True):
                     cells.setdefault(env + name, {})[one.label] = number
             continue
         largest = max((abs(x.value) for x in each.values() if 0 < abs(x.value) < np.inf), default=1)
         decimals = max(2 - math.floor(math.log10(largest)), 0)
         title = env if found.step is None else f"{env} at {found.step:,} steps"
+        title += f", {found.note}" * bool(found.note)
         cells[title] = {one.label: _cell(one, x, decimals) for one, x in each.items()}
 
     header = [metric, *list(cells)[1:]]

@@ -1,7 +1,7 @@
 """From a chunk's metrics to what every log takes: named columns of [seeds, updates]."""
 
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -58,6 +58,19 @@ def evaluation_columns(
         "eval_length": evaluation and evaluation.lengths,
     } | {f"eval_info/{name}": evaluation and evaluation.info.get(name) for name in info_names}
     return {name: at_end(shape, x) for name, x in samples.items()}
+
+
+def with_same_names(records: Sequence[Any]) -> list[Any]:
+    """Metrics or evaluations. A name of `info` counts as 0 until a simulator has given it."""
+    fields = [name for name, x in vars(records[0]).items() if isinstance(x, dict)]
+    names = {field: {k for x in records for k in getattr(x, field)} for field in fields}
+
+    def completed(record: Any) -> Any:
+        like = record.returns if isinstance(record, Evaluation) else record.episode_return_sum
+        zeros = {field: dict.fromkeys(own, np.zeros_like(like)) for field, own in names.items()}
+        return record.replace(**{field: x | getattr(record, field) for field, x in zeros.items()})
+
+    return list(map(completed, records))
 
 
 def curve_metric(cfg: Config) -> str:

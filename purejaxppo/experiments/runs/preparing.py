@@ -16,14 +16,14 @@ from purejaxppo.train.evaluator import Evaluator
 def announced_runs(cfg: Config, seeds: range, parts: Parts, shown: Progress) -> ParallelRuns:
     learner = any_learner(cfg, **parts)
     parallel = parallel_runs(learner, Evaluator(learner, parts.get("env")), len(seeds))
-    memory.check(parallel.least_memory(), memory.available(len(parallel.devices)))
+    memory.check(parallel.least_memory(), memory.available(len(parallel.devices)), cfg)
     shown.say(banner(parallel, seeds))
     return parallel
 
 
 def compile_within_memory(parallel: ParallelRuns) -> None:
     need = parallel.memory(evaluating=parallel.learner.cfg.eval_every is not None)
-    memory.check(need, memory.available(len(parallel.devices)))
+    memory.check(need, memory.available(len(parallel.devices)), parallel.learner.cfg)
 
 
 def checked_callbacks(callbacks: Sequence[Callback]) -> Sequence[Callback]:

@@ -11,11 +11,13 @@ from purejaxppo.experiments.logs.rows import Columns, at_end
 from purejaxppo.experiments.logs.table import Table
 from purejaxppo.experiments.logs.wandb import Wandb
 from purejaxppo.experiments.parallel import ParallelRuns
+from purejaxppo.experiments.runs.best import BestPolicies
 from purejaxppo.experiments.saving import checkpoints
 from purejaxppo.experiments.saving.arrays import Arrays, prefixed, under
 from purejaxppo.experiments.saving.checkpoints import Checkpoint
 from purejaxppo.experiments.saving.folder import BEST_POLICY, EVENTS, METRICS, POLICY, Manifest
 from purejaxppo.experiments.saving.policies import write_policies
+from purejaxppo.experiments.saving.scoring import Scoring, write_scores
 from purejaxppo.train.scores import Score
 
 
@@ -32,7 +34,7 @@ class Recorder:
         self._folder, self._learner, self._seeds = folder, parallel.learner, manifest.seed_numbers
         cfg = self._learner.cfg
         self._saved = last.update if last else 0
-        self._best = under("best", last.arrays) if last else {}
+        self.best = BestPolicies(parallel, self._seeds, under("best", last.arrays) if last else {})
         step = self._saved * cfg.steps_per_update
         self._boards: list[Events | Wandb] = []
         if manifest.wandb:
@@ -46,21 +48,6 @@ class Recorder:
         for board in self._boards:
             board.write(steps, timed)
 
-    def keep_if_best(self, score: Score, policies: Arrays) -> None:
-        """For each seed. Of equal scores the later wins, as it has had more training."""
-        own = self._best.get("score", np.full_like(score.mean, -np.inf))
-        best = Score(own, self._best.get("lowest", score.lowest), self._best.get("broken", 0))
-        better = score.among(best.lowest) >= best.among(score.lowest)
-
-        def chosen(name: str, new: np.ndarray) -> np.ndarray:
-            old = self._best.get(name, new)
-            rows = better.reshape(-1, *[1] * (new.ndim - 1))
-            return np.where(rows, new, old if old.shape == new.shape else new)
-
-        offered = {"score": score.mean, "lowest": score.lowest, "broken": score.broken}
-        offered |= prefixed("policy", policies)
-        self._best = {name: chosen(name, x) for name, x in offered.items()}
-
     def save(self, update: int, state: Arrays, policies: Arrays) -> None:
         """A checkpoint comes last, so that no log or policy is ever behind it.
 
@@ -69,14 +56,22 @@ class Recorder:
         self._table.sync()
         if not self._saved:
             self._checkpoint(update, state)
-        for name, arrays in ((POLICY, policies), (BEST_POLICY, under("policy", self._best))):
-            if arrays:
-                structure = self._learner.cfg, self._learner.model, self._learner.origin
-                write_policies(self._folder / name, *structure, self._seeds, arrays)
+        self._write_policies(POLICY, policies)
+        self._write_policies(BEST_POLICY, self.best.policies)
         self._checkpoint(update, state)
+
+    def finish(self, update: int, score: Score, scoring: Scoring) -> None:
+        """After the last evaluation. It enters no checkpoint, as a longer run would not have it."""
+        self._write_policies(BEST_POLICY, self.best.policies)
+        write_scores(self._folder, update * self._learner.cfg.steps_per_update, score, scoring)
+
+    def _write_policies(self, name: str, arrays: Arrays) -> None:
+        if arrays:
+            structure = self._learner.cfg, self._learner.model, self._learner.env_spec
+            write_policies(self._folder / name, *structure, self._seeds, arrays)
 
     def _checkpoint(self, update: int, state: Arrays) -> None:
         if update > self._saved:
-            arrays = prefixed("state", state) | prefixed("best", self._best)
+            arrays = prefixed("state", state) | prefixed("best", self.best.arrays)
             checkpoints.save(self._folder, Checkpoint(update, as_data(self._learner.cfg), arrays))
             self._saved = update

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 
 from purejaxppo.config.config import Config
 from purejaxppo.experiments.cache import compilation_cache_on
+from purejaxppo.experiments.logs.rows import with_same_names
 from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.networks.policy import Policy
 from purejaxppo.train.state import State
@@ -36,6 +38,13 @@ class Result:
     evals: Evaluation | None
     _parallel: ParallelRuns
     _state: State
+    _evaluate: Callable[[], Evaluation | None]
+
+    @functools.cached_property
+    def evaluation(self) -> Evaluation | None:
+        """That of the trained policy. Your own simulator has one only with `eval_every`."""
+        with compilation_cache_on():
+            return self._evaluate()
 
     @property
     def state(self) -> State:
@@ -65,4 +74,4 @@ def joined(chunks: list[PyTree]) -> PyTree:
         whole = np.concatenate(parts, axis=1)
         return whole[0] if len(whole) == 1 else whole
 
-    return jax.tree.map(join, *chunks) if chunks else None
+    return jax.tree.map(join, *with_same_names(chunks)) if chunks else None

@@ -2,33 +2,35 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
+from urllib.parse import unquote
 
 from purejaxppo.config.config import Config
 from purejaxppo.config.validators import FLAG, LONG_COUNT, optional
+from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.parameters import as_saved
 from purejaxppo.experiments import hosts
 from purejaxppo.experiments.cache import compilation_cache_on
-from purejaxppo.experiments.gymnasium import GymnasiumRuns
 from purejaxppo.experiments.logs.wandb import wandb_names
+from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.experiments.progress import Progress
-from purejaxppo.experiments.runs.loop import Callback, Loop
+from purejaxppo.experiments.runs.loop import Callback, RunLoop
 from purejaxppo.experiments.runs.preparing import (
     announced_runs,
     checked_callbacks,
     compile_within_memory,
 )
 from purejaxppo.experiments.runs.recorder import Recorder
-from purejaxppo.experiments.runs.restoring import check_settings, reconciled
 from purejaxppo.experiments.runs.result import Result
 from purejaxppo.experiments.saving import checkpoints
-from purejaxppo.experiments.saving.arrays import under
+from purejaxppo.experiments.saving.arrays import read_archive, under
 from purejaxppo.experiments.saving.folder import (
     CONFIG,
     FORMAT,
     INIT_POLICY,
+    MANIFEST,
     POLICY,
     Manifest,
     as_folder,
@@ -39,10 +41,12 @@ from purejaxppo.experiments.saving.folder import (
     way_to_resume,
     write_run,
 )
+from purejaxppo.experiments.saving.parts import ENVIRONMENT, of_run
 from purejaxppo.experiments.saving.policies import read_policy
+from purejaxppo.experiments.saving.restoring import check_settings, restored
 from purejaxppo.files import PathLike
 from purejaxppo.train.build import Parts, given_parts
-from purejaxppo.train.state import EPISODES
+from purejaxppo.train.state import State
 
 
 def resume(
@@ -71,7 +75,11 @@ def resume(
     if is_only_a_policy(folder):
         raise _no_checkpoint(folder, "a sweep's best policy")
     _check_parts(folder, manifest.own_parts, given_parts(parts))
-    manifest = dataclasses.replace(manifest, format=FORMAT)
+    with as_saved():
+        given = of_run(parts, before.env_params, manifest.parts.get(ENVIRONMENT))
+    _check_fields(folder, manifest.parts, given)
+    is_older = manifest.format < 3
+    manifest = dataclasses.replace(manifest, parts=manifest.parts | given, format=FORMAT)
     changes = {"total_timesteps": total_timesteps, "num_devices": num_devices, "kernels": kernels}
     cfg = before.replace(**{name: x for name, x in changes.items() if x is not None})
     cfg = hosts.over_all_hosts(cfg)
@@ -93,17 +101,19 @@ def resume(
         with as_saved():
             parallel = announced_runs(cfg, manifest.seed_numbers, parts, shown)
         shown.say(_resuming(before, cfg, manifest, done))
-        if done and isinstance(parallel, GymnasiumRuns):
+        if done and not parallel.keeps_episodes:
             shown.say("All that was learned is kept. Gymnasium's episodes start anew.")
         init_policy = None
         if not last and (folder / INIT_POLICY).exists():
             init_policy = read_policy(folder / INIT_POLICY, None, parts.get("agent"))[0]
         state = parallel.init(manifest.seed_numbers, init_policy=init_policy)
         if last:
-            fresh, saved = parallel.saved(state), under("state", last.arrays)
-            if isinstance(parallel, GymnasiumRuns):
-                saved |= {k: x for k, x in fresh.items() if k.partition(".")[0] in EPISODES}
-            state = parallel.restored(reconciled(fresh, saved))
+            if is_older:
+                last = _from_before_format_3(folder, parallel, state, last, manifest.own_parts)
+            state = restored(parallel, state, under("state", last.arrays))
+        if isinstance(task := parallel.learner.task, GymnasiumTask) and (folder / POLICY).exists():
+            origin = read_archive(folder / POLICY, without=("",))[0]["origin"]
+            task.seen.masks = bool(origin.get("masked"))
         with hosts.together():
             if done < cfg.num_updates:
                 compile_within_memory(parallel)
@@ -111,7 +121,7 @@ def resume(
             if hosts.leads():
                 write_run(folder, cfg, manifest)
                 recorder = Recorder(stack, folder, parallel, logging, last)
-        loop = Loop(
+        loop = RunLoop(
             parallel, state, done, manifest, folder, recorder, shown, callbacks, keep_metrics
         )
         return loop.run()
@@ -147,6 +157,30 @@ def _check_parts(folder: Path, used: list[str], given: list[str]) -> None:
         )
     if extra := [name for name in given if name not in used]:
         raise ValueError(f"{folder} was trained without its own {extra[0]}: resume it without.")
+
+
+def _check_fields(folder: Path, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+    for name in (x for x in ours if theirs.get(x, ours[x]) != ours[x]):
+        raise ValueError(
+            f"The run does not fit this environment and these parts: {name} was {theirs[name]!r}, "
+            f"and is {ours[name]!r} now. Put that back, or start a new run with --init-policy "
+            f"{folder}. If the two mean the same, delete that entry from {MANIFEST}."
+        )
+
+
+def _from_before_format_3(
+    folder: Path, parallel: ParallelRuns, fresh: State, last: checkpoints.Checkpoint, own: list[str]
+) -> checkpoints.Checkpoint:
+    """Such a run recorded no fields, but its state holds those that could be traced."""
+    hooks, traced = parallel.learner.hooks, {"env": "env_params", "extensions": "settings"}
+    if not hooks.having("on_start", "on_update"):
+        sides = under("state", last.arrays), parallel.saved(fresh)
+        for field in (traced[name] for name in own if name in traced):
+            each = ({unquote(k): x[0].tolist() for k, x in under(field, x).items()} for x in sides)
+            _check_fields(folder, *each)
+    if hooks.having("on_evaluation"):  # its best score was that of an easier level
+        return last._replace(arrays={k: x for k, x in last.arrays.items() if k != "best.score"})
+    return last
 
 
 def _resuming(before: Config, cfg: Config, manifest: Manifest, done: int) -> str:

@@ -12,7 +12,7 @@ from purejaxppo.experiments import hosts
 from purejaxppo.experiments.cache import compilation_cache_on
 from purejaxppo.experiments.logs.wandb import wandb_names
 from purejaxppo.experiments.progress import Progress
-from purejaxppo.experiments.runs.loop import Callback, Loop
+from purejaxppo.experiments.runs.loop import Callback, RunLoop
 from purejaxppo.experiments.runs.preparing import (
     announced_runs,
     checked_callbacks,
@@ -29,6 +29,7 @@ from purejaxppo.experiments.saving.folder import (
     refuse_if_taken,
     write_run,
 )
+from purejaxppo.experiments.saving.parts import of_run
 from purejaxppo.experiments.saving.policies import load_policy, write_policy
 from purejaxppo.files import PathLike
 from purejaxppo.networks.policy import Policy
@@ -71,6 +72,7 @@ def run(
         seed=numbers.start,
         seeds=len(numbers),
         own_parts=given_parts(parts),
+        parts={} if out is None else of_run(parts, cfg.env_params),
         checkpoint_every=optional(LONG_COUNT).apply("checkpoint_every", checkpoint_every),
         wandb=None if wandb is None else wandb_names(wandb),
     )
@@ -99,8 +101,15 @@ def run(
             if own:  # so that the corrected call can have it
                 discard_unstarted(own)
             raise
-        loop = Loop(parallel, state, 0, manifest, folder, recorder, shown, callbacks, keep_metrics)
-        return loop.run()
+        loop = RunLoop(
+            parallel, state, 0, manifest, folder, recorder, shown, callbacks, keep_metrics
+        )
+        try:
+            return loop.run()
+        except ValueError:  # some mistakes show only in a simulator's first steps
+            if own and not loop.done:
+                discard_unstarted(own)
+            raise
 
 
 def _describe(folder: Path, cfg: Config, manifest: Manifest, init_policy: Policy | None) -> None:

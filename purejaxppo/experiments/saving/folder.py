@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import shlex
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,18 +18,19 @@ from purejaxppo import __version__
 from purejaxppo.config.config import Config
 from purejaxppo.config.files import as_yaml, load_config
 from purejaxppo.config.trust import untrusted_config
+from purejaxppo.config.validators import LONG_COUNT, optional, seed_range
 from purejaxppo.files import PathLike, write_text
 
-FORMAT = 2  # of the folder, its checkpoints and its policies
+FORMAT = 3  # of the folder, its checkpoints and its policies
 
 CONFIG, MANIFEST, METRICS = "config.yaml", "purejaxppo.json", "metrics.csv"
 POLICY, BEST_POLICY, INIT_POLICY = "policy.npz", "best_policy.npz", "init_policy.npz"
-CHECKPOINTS, EVENTS = "checkpoints", "tensorboard"
+CHECKPOINTS, EVENTS, EVALUATION = "checkpoints", "tensorboard", "evaluation.json"
 SWEEP, BATCHES, BEST, WANDB = "sweep.json", "batches", "best", "wandb"
 _TREES = (CHECKPOINTS, EVENTS, BATCHES, BEST)
 _LOCK = ".lock"
 _OF_TRAINING = (METRICS, CHECKPOINTS, EVENTS)
-_RUN_FILES = (CONFIG, POLICY, BEST_POLICY, *_OF_TRAINING, SWEEP)
+_RUN_FILES = (CONFIG, POLICY, BEST_POLICY, EVALUATION, *_OF_TRAINING, SWEEP)
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnax", "brax", "numpy")
 
 
@@ -39,10 +41,19 @@ class Manifest:
     seed: int
     seeds: int
     own_parts: list[str]  # only that they were used: nothing here is ever imported
+    parts: dict[str, Any] = dataclasses.field(default_factory=dict)  # their names and fields
     checkpoint_every: int | None = None
     wandb: dict[str, str] | None = None
     versions: dict[str, str] = dataclasses.field(default_factory=lambda: versions())
     format: int = FORMAT
+
+    def __post_init__(self) -> None:
+        seed_range(self.seed, self.seeds)
+        optional(LONG_COUNT).apply("checkpoint_every", self.checkpoint_every)
+        kinds: dict[str, Any] = {"own_parts": list, "parts": dict, "versions": dict}
+        for name, kind in (kinds | {"seed": int, "seeds": int, "wandb": dict | None}).items():
+            if not isinstance(value := getattr(self, name), kind):
+                raise ValueError(f"{name}={value!r} is of the wrong type.")
 
     @property
     def seed_numbers(self) -> range:
@@ -75,10 +86,11 @@ def read_run(folder: Path, trust: bool = False) -> tuple[Config, Manifest]:
         raise ValueError(f"{folder} is not a run: {why}. Give the `out` of a training run.")
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
-        check_format(folder, fields)
-        manifest = Manifest(**fields)
-    except (json.JSONDecodeError, UnicodeError, TypeError, KeyError) as error:
+        manifest = Manifest(**fields) if fields["format"] <= FORMAT else None
+    except (ValueError, TypeError, KeyError) as error:
         raise ValueError(f"{folder / MANIFEST} is damaged: {error}") from None
+    check_format(folder, fields)
+    assert manifest is not None
     cfg = load_config(folder / CONFIG)
     return cfg if trust else untrusted_config(cfg), manifest
 
@@ -125,6 +137,7 @@ def way_to_resume(folder: Path, own_parts: Sequence[str]) -> str:
 def discard_unstarted(folder: Path) -> None:
     for name in (CONFIG, MANIFEST, INIT_POLICY):
         (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / EVENTS, ignore_errors=True)
 
 
 @contextlib.contextmanager

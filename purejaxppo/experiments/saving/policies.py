@@ -8,10 +8,12 @@ from urllib.parse import unquote
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from purejaxppo.config.built_ins import WRAPPERS
 from purejaxppo.config.config import Config
 from purejaxppo.config.files import as_data
+from purejaxppo.config.formats import saved_config
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.trust import untrusted
 from purejaxppo.config.validators import FLAG
@@ -36,7 +38,7 @@ from purejaxppo.experiments.saving.folder import (
 from purejaxppo.files import PathLike
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.model import Agent, Model
-from purejaxppo.networks.observations import Field, View
+from purejaxppo.networks.observations import Field, View, fixed_height_axis
 from purejaxppo.networks.policy import EnvSpec, Policy
 from purejaxppo.trees import add_axis
 
@@ -81,7 +83,6 @@ def write_policies(
     offered: str | None = None,
 ) -> None:
     """`arrays` are the flattened policies, with a row for each seed."""
-    fields = {*model.actor_view.fields, *model.critic_view.fields}
     if model.actor_view.is_dict:  # by default, the environment decided that
         cfg = cfg.replace(actor_obs=model.actor_view.names)
     header = {
@@ -89,7 +90,7 @@ def write_policies(
         "seeds": list(seeds),
         "settings": as_data(cfg),
         "origin": as_data(origin._asdict()),
-        "fields": [field._asdict() for field in sorted(fields)],
+        "fields": [field._asdict() for field in model.view.fields],
         "is_dict": model.actor_view.is_dict,
         "actions": dataclasses.asdict(model.actions),
         "agents": model.agents,
@@ -121,7 +122,8 @@ def read_policy(
     if not trust:
         header["origin"]["env_params"] = untrusted(header["origin"]["env_params"])
 
-    cfg = Config(**header["settings"])
+    cfg = saved_config(header["settings"])
+    arrays = lacking_before_format_3(cfg) | arrays
     like = _structure(cfg, _model(path, cfg, header, agent or Agent()), header["origin"], arrays)
     wanted = flattened(like)
     for name, x in arrays.items():
@@ -134,6 +136,22 @@ def read_policy(
     return jax.device_put(filled(like, arrays)).replace(offered=header.get("offered")), cfg
 
 
+def lacking_before_format_3(cfg: Config) -> Arrays:
+    """The arrays that the config stands in for, in a policy that was saved without them."""
+    return {} if cfg.reward_scale is None else {"reward_scale": np.float32(cfg.reward_scale)}
+
+
+def _field(data: dict[str, Any]) -> Field:
+    """Before format 3, bytes were never standardised, and only they had their channels found."""
+    pixels = data.get("pixels", False)
+    before = {
+        "pixels": pixels,
+        "standardized": not (data["categories"] or pixels),
+        "height_axis": fixed_height_axis(data["shape"], pixels),
+    }
+    return Field(**_tuples(before | data))
+
+
 def _model(path: Path, cfg: Config, header: dict[str, Any], agent: Agent) -> Model:
     own = header["own_networks"]
     if own != [role for role in _ROLES if getattr(agent, role) is not None]:
@@ -141,7 +159,7 @@ def _model(path: Path, cfg: Config, header: dict[str, Any], agent: Agent) -> Mod
         cure = f"from Python, with agent=Agent({given})" if own else "without agent="
         kind = f"its own {' and '.join(own)}" if own else "the default networks"
         raise ValueError(f"{path.parent} was trained with {kind}: load it {cure}.")
-    view = View(tuple(Field(**_tuples(field)) for field in header["fields"]), header["is_dict"])
+    view = View(tuple(map(_field, header["fields"])), header["is_dict"])
     return Model.build(cfg, agent, view, _actions(header["actions"]), header.get("agents", 1))
 
 
@@ -165,11 +183,13 @@ def _structure(cfg: Config, model: Model, origin: dict[str, Any], arrays: Arrays
             obs_moments=model.initial_moments() if cfg.normalize_obs else {},
             value_moments=Moments.create() if cfg.normalize_value else None,
             reward_moments=Moments.create() if under("reward_moments", arrays) else None,
+            reward_scale=arrays.get("reward_scale"),
             obs_clip=arrays.get("obs_clip"),
             min_std=arrays.get("min_std"),
             bounds=(arrays["bounds.0"], arrays["bounds.1"]) if "bounds.0" in arrays else None,
             env_params={unquote(name): x for name, x in under("env_params", arrays).items()},
             model=model,
+            eval_actions=cfg.eval_actions,
             origin=EnvSpec(**origin)._replace(
                 env_params=FrozenDict(origin["env_params"]),
                 wrappers=WRAPPERS.apply("wrappers", origin.get("wrappers")),

@@ -1,111 +1,90 @@
-"""Training a group's runs, as many at a time as suits the devices."""
+"""Training one batch of a sweep's runs, from its start or from its checkpoint."""
 
+import time
 from collections.abc import Callable, Sequence
-from time import monotonic
 
-import jax
 import numpy as np
 
-from purejaxppo.envs.gymnasium.task import GymnasiumTask
-from purejaxppo.experiments import memory
-from purejaxppo.experiments.chunking import ChunkSizer, is_due
-from purejaxppo.experiments.gymnasium import parallel_runs
-from purejaxppo.experiments.logs.rows import as_columns, at_end, curve_metric, evaluation_columns
+from purejaxppo.experiments.logs.rows import Columns, at_end, curve_metric
 from purejaxppo.experiments.logs.thinning import Thinned
+from purejaxppo.experiments.loop import Loop
 from purejaxppo.experiments.parallel import ParallelRuns
-from purejaxppo.experiments.saving.arrays import Arrays, prefixed
+from purejaxppo.experiments.saving.arrays import prefixed, under
+from purejaxppo.experiments.saving.checkpoints import Checkpoint
+from purejaxppo.experiments.saving.restoring import restored
+from purejaxppo.experiments.saving.scoring import Scoring
 from purejaxppo.experiments.sweeps.groups import Group
 from purejaxppo.experiments.sweeps.plan import Plan
+from purejaxppo.experiments.sweeps.store import Store
 from purejaxppo.train.scores import Score
 from purejaxppo.train.state import State
+from purejaxppo.types import Metrics
 
-# A core gains nothing from more runs at once, and a kill loses less of small batches.
-_WIDEST_ON_A_CORE = 8
 _CURVE = "curve"  # the evaluations' scores, among the metrics
+_WORTH_A_CHECKPOINT = 10.0  # seconds of training, before an evaluation that may take long
 
 
-def room(group: Group, budget: int | None) -> tuple[int, int]:
-    """Over how many devices the runs can spread, and the bytes that each of those may use."""
-    sharing = group.learner.cfg.num_devices
-    devices = sharing if sharing > 1 else jax.local_device_count()
-    free = memory.available(devices)
-    if budget is not None:  # the devices of a CPU share one memory
-        free = min(free, budget // devices if jax.default_backend() == "cpu" else budget)
-    return devices // sharing, free
-
-
-def check_one_fits(group: Group, budget: int | None) -> None:
-    memory.check(_least(group), room(group, budget)[1])
-
-
-def fitted_runs(group: Group, runs: int, max_batch: int | None, budget: int | None) -> ParallelRuns:
-    """The first try comes from an estimate. XLA's analysis of that program has the last word."""
-    devices, free = room(group, budget)
-    fill = memory.ASSUMED if free == memory.UNKNOWN else free
-    width = max(fill // (2 * _least(group)), 1)
-    if max_batch is None and jax.default_backend() == "cpu":
-        width = min(width, _WIDEST_ON_A_CORE)
-    if isinstance(group.learner.task, GymnasiumTask):  # Python steps one run at a time anyway
-        max_batch = 1
-    while True:
-        batches = -(-runs // min(width * devices, max_batch or runs))
-        parallel = parallel_runs(group.learner, group.evaluator, -(-runs // batches), group.varying)
-        need = parallel.memory(evaluating=True)
-        if need <= fill or parallel.width == 1:
-            memory.check(need, free)
-            return parallel
-        width = max(parallel.width * fill // need, 1)
-
-
-def warm_up(plan: Plan, group: Group, parallel: ParallelRuns, run: int) -> None:
-    """Compiles the small programs of a batch, which would otherwise count as training."""
-    parallel.policies(_started(plan, group, parallel, [run]))
-
-
-def train_batch(
-    plan: Plan,
-    group: Group,
-    parallel: ParallelRuns,
-    runs: Sequence[int],
-    report: Callable[[int], None],
-) -> tuple[list[str], Arrays]:
-    """The metrics' names, and each run's outcome and policy. `report` hears of each chunk."""
-    cfg, state = group.learner.cfg, _started(plan, group, parallel, runs)
-    thinned = Thinned(cfg.num_updates)
-    chunks, done = ChunkSizer(cfg.num_updates, cfg.eval_every), 0
-    while done < cfg.num_updates:
-        count, began = chunks.count(done), monotonic()
-        state, metrics = parallel.advance(state, count)
-        chunks.took(count, monotonic() - began)
-        columns, shape = as_columns(metrics), (parallel.size, count)
-        if cfg.eval_every:
-            played = parallel.evaluate(state) if is_due(done + count, cfg.eval_every) else None
-            columns |= evaluation_columns(shape, played, metrics.episode_info_sum)
-            columns[_CURVE] = at_end(shape, played and Score.of(played, cfg.score).mean[:, None])
-        thinned.add(done, columns)
-        done += count
-        report(count * cfg.steps_per_update * len(runs))
-
-    means = thinned.means()
-    curve = means.pop(_CURVE) if cfg.eval_every else means[curve_metric(cfg)]
-    score = Score.of(parallel.evaluate(state), cfg.score)
-    outcome: Arrays = {
-        "score": score.mean,
-        "lowest": score.lowest,
-        "broken": score.broken,
-        "diverged": metrics.diverged[:, -1],
-        "curve": curve,
-        "metrics": np.stack(list(means.values()), axis=1),
-        "steps": np.tile(thinned.ends * cfg.steps_per_update, (parallel.size, 1)),
-    } | prefixed("policy", parallel.policies(state))
-    return list(means), {name: x[: len(runs)] for name, x in outcome.items()}
-
-
-def _started(plan: Plan, group: Group, parallel: ParallelRuns, runs: Sequence[int]) -> State:
+def started(plan: Plan, group: Group, parallel: ParallelRuns, runs: Sequence[int]) -> State:
     each = len(plan.seeds)
     seeds, cells = [plan.seeds[run % each] for run in runs], [run // each for run in runs]
     return parallel.init(seeds, group.stacked(cells))
 
 
-def _least(group: Group) -> int:
-    return memory.least_needed(group.learner, group.like)
+class BatchLoop(Loop):
+    def __init__(
+        self,
+        store: Store,
+        group: Group,
+        parallel: ParallelRuns,
+        runs: Sequence[int],
+        last: Checkpoint | None,
+        progress: Callable[[int], None],
+    ) -> None:
+        """`last` has a row for each run. `progress` hears of the steps that each chunk made."""
+        state = started(store.plan, group, parallel, runs)
+        if last:
+            state = restored(parallel, state, under("state", last.arrays))
+        super().__init__(parallel, state, last.update if last else 0)
+        self._store, self._runs, self._progress = store, runs, progress
+        self._thinned = Thinned(self.cfg.num_updates, under("curves", last.arrays) if last else {})
+
+    def run(self) -> None:
+        """Until the runs are among the store's finished ones, or a signal or a failure stops it."""
+        with self.trained():
+            if not self.finished or time.monotonic() > self.saved_at + _WORTH_A_CHECKPOINT:
+                self.save()
+            if self.finished and not self.failure:
+                self._finish()
+
+    def report(self, metrics: Metrics, columns: Columns, seconds: float) -> bool:
+        shape = metrics.diverged.shape
+        if self.cfg.eval_every:
+            score = self.evaluation and Score.of(self.evaluation, self.cfg.score).mean[:, None]
+            columns = columns | {_CURVE: at_end(shape, score)}
+        self._thinned.add(
+            self.done - shape[1], {k: x[: len(self._runs)] for k, x in columns.items()}
+        )
+        self._progress(shape[1] * self.cfg.steps_per_update * len(self._runs))
+        return False
+
+    def write_checkpoint(self) -> None:
+        state = {name: x[: len(self._runs)] for name, x in self.parallel.saved(self.state).items()}
+        arrays = prefixed("state", state) | prefixed("curves", self._thinned.sums)
+        self._store.unfinished.save(self._store.plan, self._runs, self.done, arrays)
+
+    def _finish(self) -> None:
+        cfg, parallel, means = self.cfg, self.parallel, self._thinned.means()
+        curve = means.pop(_CURVE) if cfg.eval_every else means[curve_metric(cfg)]
+        score = Score.of(self.evaluate(), cfg.score)
+        outcome = {
+            "score": score.mean,
+            "lowest": score.lowest,
+            "broken": score.broken,
+            "diverged": np.isin(np.arange(parallel.size), parallel.diverged(self.state)),
+            "curve": curve,
+            "metrics": np.stack(list(means.values()), axis=1),
+            "steps": np.tile(self._thinned.ends * cfg.steps_per_update, (parallel.size, 1)),
+        } | prefixed("policy", parallel.policies(self.state))
+        arrays = {name: x[: len(self._runs)] for name, x in outcome.items()}
+        scoring = Scoring.of(parallel.evaluator, parallel.policy_like)
+        self._store.add(self._runs, list(means), scoring, arrays)

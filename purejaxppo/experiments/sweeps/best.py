@@ -13,6 +13,7 @@ from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.experiments.cache import compilation_cache_on
 from purejaxppo.experiments.saving.arrays import Arrays, filled, flattened
+from purejaxppo.experiments.saving.policies import lacking_before_format_3
 from purejaxppo.experiments.sweeps.groups import Group
 from purejaxppo.files import PathLike, write_text
 from purejaxppo.maths.estimates import Estimate
@@ -32,6 +33,7 @@ class Best:
         policy: that of its median seed, among those that did not diverge.
         seed: that seed.
         score: its IQM as `.value`, with `.low` and `.high`, on episodes that did not choose it.
+            In a game of turns, those are against a random player.
         setting: its number in the tables.
         changes: its value for each swept name.
     """
@@ -56,7 +58,7 @@ def as_policies(group: Group, cfg: Config, arrays: Arrays) -> Policy:
     own = FrozenDict({**like.origin.env_params, **cfg.env_params})
     rows = len(next(iter(arrays.values())))
     # A parameter that a later release offers is missing in what was saved before it.
-    usual = flattened({"env_params": group.learner.task.params})
+    usual = flattened({"env_params": group.learner.task.params}) | lacking_before_format_3(cfg)
     arrays = {name: np.broadcast_to(x, (rows, *x.shape)) for name, x in usual.items()} | arrays
     return filled(like, arrays).replace(origin=like.origin._replace(env_params=own))
 

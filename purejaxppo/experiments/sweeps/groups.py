@@ -9,10 +9,12 @@ import jax
 import numpy as np
 
 from purejaxppo.config.config import CONTINUOUS, Config
+from purejaxppo.config.trust import refuse_untrusted
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.gymnasium.source import is_gymnasium
 from purejaxppo.envs.parameters import conform, with_parameters
 from purejaxppo.envs.registry import as_env, name_of
+from purejaxppo.envs.tracing import held
 from purejaxppo.experiments.sweeps.plan import PARAMETER, Cell, Plan, Setting, fields_for
 from purejaxppo.train.build import Parts, any_learner
 from purejaxppo.train.evaluator import Evaluator
@@ -70,10 +72,10 @@ def make_groups(plan: Plan, envs: Mapping[str, Any], parts: Parts) -> list[Group
         group = next((group for group in groups if group.takes(cell.env, setting)), None)
         if group is None:
             learner = any_learner(cell.cfg, **_parts_for(cell, setting, envs, parts))
-            traceable = [*CONTINUOUS, *(PARAMETER + name for name in learner.task.params)]
-            traceable += learner.hooks.settings
+            traceable = [*CONTINUOUS, *(PARAMETER + name for name in held(learner.task.params))]
+            traceable += held(learner.hooks.settings)
             traced = [k for k, value in setting.items() if k in traceable and value is not None]
-            evaluator = Evaluator(learner, envs[cell.env], plan.deterministic)
+            evaluator = Evaluator(learner, envs[cell.env])
             groups.append(group := Group(cell.env, setting, learner, evaluator, traced, {}))
         group.add(number, setting)
     return groups
@@ -86,6 +88,8 @@ def _parts_for(cell: Cell, setting: Setting, envs: Mapping[str, Any], parts: Par
     for name in setting:
         if "." in name and name.partition(".")[0] not in (*given, *named, "env_params"):
             raise unknown_name("extension or wrapper", name.partition(".")[0], [*given, *named])
+    for name in given:
+        refuse_untrusted(fields_for(name, setting), safe=())
     extensions = {
         k: with_parameters(x, fields_for(k, setting), "setting") for k, x in given.items()
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from purejaxppo.config.config import Config
+from purejaxppo.config.formats import as_when_saved
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.experiments.sweeps.plan import (
     WITHOUT_EFFECT,
@@ -34,7 +35,7 @@ def grown(old: Plan, new: Plan) -> Plan:
     settings = _joined(*each)
     bases = old.bases | new.bases
     check_size(len(bases) * len(settings) * (end - first))
-    return Plan(bases, new.objects, settings, range(first, end), new.deterministic)
+    return Plan(bases, new.objects, settings, range(first, end))
 
 
 def crossed(given: list[Setting], saved: list[Setting], bases: Iterable[Config]) -> list[Setting]:
@@ -60,6 +61,12 @@ def respelled(new: Plan, old: Plan) -> Plan:
     return dataclasses.replace(new, bases={names[env]: x for env, x in new.bases.items()})
 
 
+def as_first_meant(new: Plan, old: Plan) -> Plan:
+    """For a sweep from before format 3, which the call that began it must still go on with."""
+    bases = {env: as_when_saved(x, old.bases.get(env, old.base)) for env, x in new.bases.items()}
+    return dataclasses.replace(new, bases=bases)
+
+
 def bare_name(env: str) -> str:
     """Without a prefix that may be left out."""
     return env.removeprefix("gymnax/").removeprefix("brax/")
@@ -76,7 +83,6 @@ def check_comparable(folder: Path, old: Plan, new: Plan, one_config: bool) -> No
         for side in (theirs, ours):  # their arguments have names of their own
             side |= {k: [next(iter(x)) for x in side[k]] for k in _BUILT_IN if k in side}
         refuse_differences(folder, theirs, ours)
-    refuse_differences(folder, *({"deterministic": plan.deterministic} for plan in (old, new)))
 
 
 def refuse_differences(folder: Path, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import shlex
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Unpack
 
 from purejaxppo.config.validators import FLAG
@@ -14,7 +15,10 @@ from purejaxppo.experiments.sweeps.store import Store, read_described
 from purejaxppo.files import PathLike
 from purejaxppo.train.build import Parts, given_parts
 
-_COMMAND = "purejaxppo", "sweep"
+
+def way_to_go_on(folder: Path) -> str:
+    command = shlex.join(["purejaxppo", "sweep", str(folder)])
+    return f"The same sweep call goes on with it, and so does {command}."
 
 
 def load_sweep(
@@ -35,10 +39,8 @@ def load_sweep(
     refuse_links_out(folder)
     store, latest = Store(folder, described, mending=False), described.plans[-1]
     if (plan := store.last_whole()) is not latest:
-        text = (
-            f"{folder} has {len(store.found(latest)):,} of its {latest.size:,} runs. The same "
-            f"sweep call goes on with it, and so does {shlex.join([*_COMMAND, str(folder)])}."
-        )
+        finished = f"{len(store.found(latest)):,} of its {latest.size:,} runs"
+        text = f"{folder} has {finished}. {way_to_go_on(folder)}"
         if plan is None:
             raise ValueError(text)
         warnings.warn(f"{text} These are the {plan.size:,} that it had before.", stacklevel=1)

@@ -12,6 +12,7 @@ import numpy as np
 
 from purejaxppo.config.config import CONTINUOUS, FIELDS, Config, check_names
 from purejaxppo.config.files import as_data
+from purejaxppo.config.formats import saved_config
 from purejaxppo.config.frozen import FrozenDict, plain
 from purejaxppo.config.mappings import merged
 from purejaxppo.config.ranges import FORMS, as_range
@@ -41,20 +42,23 @@ class Plan:
     objects: list[str]  # the environments that were given as such, and not by name
     settings: list[Setting]
     seeds: range
-    deterministic: bool
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any], objects: Collection[str], trust: bool) -> Self:
         """The inverse of `as_data`."""
         own, (seed, seeds) = data.get("configs", {}), data["seeds"]
-        bases = {env: Config(**own.get(env, data["config"])) for env in data["environments"]}
+        bases = {env: saved_config(own.get(env, data["config"])) for env in data["environments"]}
+        if data.get("deterministic") is False:  # before format 3
+            bases = {env: cfg.replace(eval_actions="sample") for env, cfg in bases.items()}
         settings = [{k: _canonical(k, x) for k, x in each.items()} for each in data["settings"]]
         if not trust:
             bases = {env: untrusted_config(cfg) for env, cfg in bases.items()}
             for setting in settings:
-                setting |= {k: untrusted(x) for k, x in setting.items() if "env_params" in k}
+                setting |= {
+                    k: untrusted(x) for k, x in setting.items() if "env_params" in k or "." in k
+                }
         given = [env for env in bases if env in objects]
-        return cls(bases, given, settings, seed_range(seed, seeds), data["deterministic"])
+        return cls(bases, given, settings, seed_range(seed, seeds))
 
     @functools.cached_property
     def cells(self) -> list[Cell]:
@@ -68,9 +72,8 @@ class Plan:
     @functools.cached_property
     def identities(self) -> list[tuple]:
         """For each cell, all that decides its results, however the plan came to it."""
-        values = operator.attrgetter(*(name for name in FIELDS if name not in WITHOUT_EFFECT))
         return [
-            (env, values(cfg), FrozenDict(beyond_config(cfg, self.settings[number])))
+            _identity(env, cfg, beyond_config(cfg, self.settings[number]))
             for env, number, cfg in self.cells
         ]
 
@@ -95,6 +98,16 @@ class Plan:
         cell, seed = divmod(run, len(self.seeds))
         return self.identities[cell], self.seeds[seed]
 
+    def of_runs(self, runs: Sequence[int]) -> list[dict[str, Any]]:
+        """All that decides some runs' results, as data for `identities_in`."""
+        found = []
+        for cell, own in itertools.groupby(runs, lambda run: run // len(self.seeds)):
+            env, number, cfg = self.cells[cell]
+            seeds = [self.seeds[run % len(self.seeds)] for run in own]
+            beyond = as_data(beyond_config(cfg, self.settings[number]))
+            found.append({"env": env, "config": as_data(cfg), "beyond": beyond, "seeds": seeds})
+        return found
+
     def as_data(self) -> dict[str, Any]:
         return {
             "config": as_data(self.base),
@@ -102,8 +115,20 @@ class Plan:
             "environments": list(self.bases),
             "settings": as_data(self.settings),
             "seeds": [self.seeds.start, len(self.seeds)],
-            "deterministic": self.deterministic,
         }
+
+
+_with_effect = operator.attrgetter(*(name for name in FIELDS if name not in WITHOUT_EFFECT))
+
+
+def _identity(env: str, cfg: Config, beyond: Setting) -> tuple:
+    return env, _with_effect(cfg), FrozenDict(beyond)
+
+
+def identities_in(data: Sequence[Mapping[str, Any]]) -> list[tuple]:
+    """What `Plan.identity` gives for each of the runs that `Plan.of_runs` described."""
+    cells = (_identity(x["env"], saved_config(x["config"]), x["beyond"]) for x in data)
+    return [(cell, seed) for cell, x in zip(cells, data, strict=True) for seed in x["seeds"]]
 
 
 def flat_settings(cfg: Config) -> Setting:

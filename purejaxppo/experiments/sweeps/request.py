@@ -1,22 +1,17 @@
 """From the arguments of `sweep` to a plan."""
 
 import dataclasses
-import inspect
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from purejaxppo.config.config import Config
 from purejaxppo.config.mappings import as_config
-from purejaxppo.config.validators import FLAG, seed_range
-from purejaxppo.envs.gymnasium.source import is_gymnasium
-from purejaxppo.envs.parameters import dataclass_parameters, parameters
-from purejaxppo.envs.registry import as_env
+from purejaxppo.config.validators import FLAG, optional, seed_range
 from purejaxppo.experiments.saving.folder import SWEEP
 from purejaxppo.experiments.sweeps.groups import environments
 from purejaxppo.experiments.sweeps.growth import bare_name, crossed, refuse_differences
 from purejaxppo.experiments.sweeps.plan import (
-    PARAMETER,
     Plan,
     Setting,
     check_size,
@@ -46,15 +41,13 @@ class Request:
         """`given` is a config, or one for each environment. `own` is the argument `env`."""
         if not isinstance(given, list | tuple):
             objects = environments(cfg := as_config(given), self.envs, own)
-            return self._plan(dict.fromkeys(objects, cfg), objects, range(1), True), objects
+            return self._plan(dict.fromkeys(objects, cfg), objects, range(1)), objects
         configs = list(map(as_config, given))
         envs = [cfg.env for cfg in configs] if self.envs is None else self.envs
         if not configs or None in envs or len(envs) != len(configs):
             raise ValueError("A list of configs needs an environment for each, in it or in envs.")
         objects = environments(configs[0], envs, own)
-        return self._plan(
-            dict(zip(objects, configs, strict=True)), objects, range(1), True
-        ), objects
+        return self._plan(dict(zip(objects, configs, strict=True)), objects, range(1)), objects
 
     def added_to(self, folder: Path, parts: Parts, trust: bool) -> tuple[Plan, Objects]:
         """New values go with all that the saved sweep has of the other names."""
@@ -78,43 +71,22 @@ class Request:
             )
         bases = saved.bases | dict.fromkeys(added, saved.base)
         objects = {env: given.get(env) for env in bases}
-        plan = self._plan(bases, objects, saved.seeds, saved.deterministic)
+        plan = self._plan(bases, objects, saved.seeds)
         settings = crossed(plan.settings, saved.settings, bases.values())
         check_size(len(bases) * len(settings) * len(plan.seeds))
         return dataclasses.replace(plan, settings=settings), objects
 
-    def _plan(self, bases: dict[str, Config], objects: Objects, seeds: range, mode: bool) -> Plan:
-        """`seeds` and `mode` hold where the request is silent."""
+    def _plan(self, bases: dict[str, Config], objects: Objects, seeds: range) -> Plan:
+        """`seeds` hold where the request is silent."""
+        if optional(FLAG).apply("deterministic", self.deterministic) is not None:
+            how = "mode" if self.deterministic else "sample"
+            bases = {env: cfg.replace(eval_actions=how) for env, cfg in bases.items()}
         first = seeds.start if self.seed is None else self.seed
         seeds = seed_range(first, len(seeds) if self.seeds is None else self.seeds)
         each = len(seeds) * len(bases)
         settings: list[Setting] = make_settings(self.grid, self.random, self.samples, first, each)
         settings = with_points(bases.values(), self.points, settings, each)
-        mode = FLAG.apply(
-            "deterministic", mode if self.deterministic is None else self.deterministic
-        )
-        return Plan(bases, [k for k, x in objects.items() if x is not None], settings, seeds, mode)
-
-
-def plain_fields(objects: Objects, parts: Parts, swept: Collection[str]) -> dict[str, Any]:
-    """Of users' objects, what a file can hold. A change in their code cannot be noticed."""
-    found: dict[str, Any] = {}
-    for name, env in objects.items():
-        own: dict[str, Any] = {}
-        if is_gymnasium(env) and callable(env):
-            own = {k: x.default for k, x in inspect.signature(env).parameters.items()}
-        elif env is not None and not isinstance(env, str) and not is_gymnasium(env):
-            own = parameters(as_env(env, {}))
-        found |= {f"{name}'s {k}": x for k, x in own.items() if PARAMETER + k not in swept}
-    for role, module in dataclass_parameters(parts.get("agent")).items():
-        found[f"the {role}"] = type(module).__name__
-        found |= {f"the {role}'s {k}": x for k, x in dataclass_parameters(module).items()}
-    extensions = parts.get("extensions")
-    for name, extension in extensions.items() if isinstance(extensions, Mapping) else ():
-        found[f"the extension {name}"] = type(extension).__name__
-        found |= {f"{name}.{k}": x for k, x in parameters(extension).items()}
-    plain = {k: x for k, x in found.items() if type(x) in (bool, int, float, str) and x == x}
-    return {name: x for name, x in plain.items() if name not in swept}
+        return Plan(bases, [k for k, x in objects.items() if x is not None], settings, seeds)
 
 
 def check_parts(folder: Path, saved: Described, own_parts: list[str], numbers: Mapping) -> None:

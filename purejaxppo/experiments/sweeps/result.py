@@ -12,19 +12,23 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from purejaxppo.config.validators import unknown_name
-from purejaxppo.experiments.comparing.figures import drawn
-from purejaxppo.experiments.comparing.series import SCORE, Curve, Series
+from purejaxppo.experiments.comparing.figures import MOST_SHOWN, drawn
+from purejaxppo.experiments.comparing.series import SCORE, Curve, Series, finals
 from purejaxppo.experiments.logs.rows import curve_metric
+from purejaxppo.experiments.saving.parts import as_settings
+from purejaxppo.experiments.saving.scoring import Scoring
 from purejaxppo.experiments.sweeps.best import Best, as_policies, fresh_scores
 from purejaxppo.experiments.sweeps.groups import Group
 from purejaxppo.experiments.sweeps.growth import bare_name
+from purejaxppo.experiments.sweeps.matches import entrant
 from purejaxppo.experiments.sweeps.plan import Plan, flat_settings
 from purejaxppo.experiments.sweeps.store import Outcome, Store
 from purejaxppo.files import PathLike
 from purejaxppo.maths.estimates import Estimate, iqm, probability_of_improvement
+from purejaxppo.networks.policy import MOST_LIKELY, SAMPLED
+from purejaxppo.train.league import Entrant
 from purejaxppo.train.scores import Score
 
-_MOST_SHOWN = 8
 _RETURN = "return"  # the curve that follows a run's score, whichever metric that is
 
 
@@ -39,7 +43,11 @@ class Sweep:
         shape = (len(self.envs), len(plan.settings), len(plan.seeds))
         score = Score(*np.transpose([outcome.score for outcome in outcomes]).reshape(3, *shape))
         self._lowest = score.lowest.min(axis=(1, 2), keepdims=True)
-        self._raw = score.among(self._lowest)
+        self._played, self._standings = score.among(self._lowest), store.standings
+        # In a game, what ranks is how the settings did against each other.
+        self._raw = np.array(
+            [self._standings.get(*x) for x in zip(self.envs, self._played, strict=True)]
+        )
         episodes = np.reshape([cell.cfg.eval_episodes for cell in plan.cells], (*shape[:2], 1))
         self._broken = np.rint(score.broken * episodes).astype(int)
         self._diverged = np.reshape([outcome.diverged for outcome in outcomes], shape)
@@ -51,6 +59,10 @@ class Sweep:
                 "sweep. Each counts as the lowest episode of all: see the column `broken`.",
                 stacklevel=1,
             )
+
+    def scoring(self, env: str) -> str:
+        """How the scores in an environment came about, such as "sampled actions"."""
+        return finals([x for x in self.series() if x.env == bare_name(env)], SCORE, 1, None).note
 
     # Tables
 
@@ -141,7 +153,7 @@ class Sweep:
         if how.get("metric") is None and how.get("kind", "curves") == "curves":
             own = {curve_metric(cell.cfg) for cell in self._plan.cells}
             how["metric"] = own.pop() if len(own) == 1 else _RETURN
-        most = _MOST_SHOWN if settings is None else None
+        most = MOST_SHOWN if settings is None else None
         return drawn(self.series(settings), out, most=most, **how)
 
     def plot_sensitivity(self, out: PathLike | None = None, **how: Any) -> Figure:
@@ -164,10 +176,13 @@ class Sweep:
                         env=bare_name(env),
                         settings=flat_settings(plan.cells[cell].cfg)
                         | own
-                        | {"deterministic": plan.deterministic},
+                        | as_settings(self._store.described.numbers),
                         swept=tuple(own),
                         diverged=self._diverged[row, number],
-                        scores=self._raw[row, number],
+                        scores=self._played[row, number],
+                        scoring=self._scoring(cell),
+                        standings=self._standings[env][number] if env in self._standings else None,
+                        entrant=functools.partial(self._entrant, cell),
                         metrics=functools.partial(self._metrics, [cell]),
                         read=functools.partial(self._curve, cell),
                     )
@@ -180,9 +195,20 @@ class Sweep:
 
     def _repr_html_(self) -> str:
         """The best rows of the summary."""
-        best = self.summary().sort_values("iqm", ascending=False, kind="stable")[:_MOST_SHOWN]
+        best = self.summary().sort_values("iqm", ascending=False, kind="stable")[:MOST_SHOWN]
         table = best.to_html(index=False, float_format="{:.4g}".format)
         return f"<code>{html.escape(repr(self))}</code>{table}"
+
+    def _scoring(self, cell: int) -> Scoring:
+        """Before format 3, the config alone said it."""
+        cfg, kept = (
+            self._plan.cells[cell].cfg,
+            self._store.outcomes[self._plan.runs(cell)[0]].scoring,
+        )
+        return kept or Scoring(SAMPLED if cfg.eval_actions == "sample" else MOST_LIKELY)
+
+    def _entrant(self, cell: int) -> Entrant:
+        return entrant(self._groups(), self._store, cell)
 
     def _check_numbers(self, settings: Sequence[int]) -> None:
         count = len(self._plan.settings)
@@ -237,11 +263,13 @@ class Sweep:
         policies = as_policies(group, cfg, self._store.policies(plan.runs(cell)))
         fresh = fresh_scores(group, policies, plan.seeds).among(self._lowest[env].item())
         diverged = self._diverged[env, setting]
-        score = iqm([np.where(diverged, min(self._floor[env].item(), *fresh), fresh)])
+        score = iqm([np.where(diverged, min(self._played[env].min(), *fresh), fresh)])
 
         healthy = [x for x in np.argsort(self._raw[env, setting], kind="stable") if not diverged[x]]
         median = healthy[(len(healthy) - 1) // 2]
         policy = jax.device_put(jax.tree.map(lambda x: x[median], policies))
+        # A simulator shows its masks only as it plays.
+        policy = policy.replace(origin=policy.origin._replace(masked=group.learner.task.masked))
         score, changes = Estimate(*map(float, score)), dict(plan.settings[setting])
         return Best(cfg, policy, plan.seeds[median], score, setting, changes)
 

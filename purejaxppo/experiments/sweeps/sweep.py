@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -13,16 +13,21 @@ import jax
 
 from purejaxppo.config.config import Config
 from purejaxppo.config.validators import COUNT, FLAG, POSITIVE, optional
+from purejaxppo.envs.gymnasium import SimulatorError
 from purejaxppo.experiments.cache import compilation_cache_on
 from purejaxppo.experiments.progress import Progress, count_of
 from purejaxppo.experiments.saving.folder import SWEEP, as_folder, locked
-from purejaxppo.experiments.sweeps.batches import check_one_fits, fitted_runs, train_batch, warm_up
+from purejaxppo.experiments.saving.parts import recorded
+from purejaxppo.experiments.sweeps.batches import BatchLoop, started
 from purejaxppo.experiments.sweeps.groups import Group, make_groups
-from purejaxppo.experiments.sweeps.growth import check_comparable, grown, respelled
+from purejaxppo.experiments.sweeps.growth import as_first_meant, check_comparable, grown, respelled
+from purejaxppo.experiments.sweeps.loading import way_to_go_on
+from purejaxppo.experiments.sweeps.matches import play_league
 from purejaxppo.experiments.sweeps.plan import Plan
 from purejaxppo.experiments.sweeps.report import write_report
-from purejaxppo.experiments.sweeps.request import Request, check_parts, plain_fields
+from purejaxppo.experiments.sweeps.request import Request, check_parts
 from purejaxppo.experiments.sweeps.result import Sweep
+from purejaxppo.experiments.sweeps.sizing import check_one_fits, fitted_runs
 from purejaxppo.experiments.sweeps.store import Described, Store, read_described
 from purejaxppo.files import PathLike
 from purejaxppo.train.build import Parts, given_parts
@@ -62,7 +67,7 @@ def sweep(
         out: a folder for the results. If it holds a sweep, only the missing runs are trained.
         max_batch: runs at a time. By default, what fits in memory and keeps the devices busy.
         memory_gib: what the runs may use of a device's memory. By default, all that is free.
-        deterministic: whether evaluation takes the policy's mode, as by default, or samples.
+        deterministic: True stands for `eval_actions="mode"`, and False for "sample".
         trust: lets the folder give its environments any text, as for `load_policy`.
         progress: whether to show a progress bar.
         **parts: users' own parts, as for `make_learner`.
@@ -89,9 +94,12 @@ def sweep(
         stack.enter_context(locked(folder))
         saved = (folder / SWEEP).exists()
         described = read_described(folder, trust) if saved else Described([], own_parts, {})
-        numbers = plain_fields(objects, parts, plan.names)
+        left_out = [*plan.names, *(f"env_params.{name}" for name in plan.base.env_params)]
+        numbers = recorded(objects, parts, left_out)
         if saved:
             plan = respelled(plan, described.plans[-1])
+            if described.first_format < 3:
+                plan = as_first_meant(plan, described.plans[-1])
             check_parts(folder, described, own_parts, numbers)
             check_comparable(folder, described.plans[-1], plan, not isinstance(cfg, list | tuple))
         store = Store(folder, described, mending=True)
@@ -100,17 +108,29 @@ def sweep(
         plan = grown(whole, plan) if (whole := store.last_whole()) else plan
         objects = {env: objects.get(env) for env in plan.bases}
 
-        groups = make_groups(plan, objects, parts)
-        for group in groups:  # every mistake shows before the first compilation
-            check_one_fits(group, budget)
-        store.grow_to(plan, numbers, kept=out is not None)
-        _train(plan, groups, store, Progress(progress), max_batch, budget)
+        shown = Progress(progress)
+        with _saying_how_to_go_on(shown, None if scratch else folder):
+            with store.growing_to(plan, numbers):
+                groups = make_groups(plan, objects, parts)
+                for group in groups:  # every mistake shows before the first compilation
+                    check_one_fits(group, budget)
+                _train(plan, groups, store, shown, max_batch, budget)
+            store.keep_standings(play_league(groups, store))
         result = Sweep(plan, lambda: groups, store)
         if out is not None:
-            store.write_plan()
             first_is_own = ["env"] * (next(iter(objects.values())) is not None)
             write_report(folder, result, sorted({*own_parts, *first_is_own}), bool(plan.names))
         return result
+
+
+@contextlib.contextmanager
+def _saying_how_to_go_on(shown: Progress, folder: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, SimulatorError):
+        if folder and (folder / SWEEP).exists():
+            shown.say(f"Stopped. All that was trained is saved in {folder}. {way_to_go_on(folder)}")
+        raise
 
 
 def _train(
@@ -121,9 +141,11 @@ def _train(
     max_batch: int | None,
     budget: int | None,
 ) -> None:
-    def steps(run: int) -> int:
+    def steps(run: int, so_far: bool = False) -> int:
         cfg = plan.cells[run // len(plan.seeds)].cfg
-        return cfg.num_updates * cfg.steps_per_update
+        is_whole = not so_far or run in store.outcomes
+        updates = cfg.num_updates if is_whole else store.unfinished.updates(plan, run)
+        return updates * cfg.steps_per_update
 
     def report(gained: int) -> None:
         diverged = f", {store.diverged:,} diverged" * bool(store.diverged)
@@ -133,16 +155,20 @@ def _train(
     text = f"{count_of(plan.size, 'run')} in {count_of(len(groups), 'program')}, on {devices}."
     text += f" Already finished: {len(store.outcomes):,}." * bool(store.outcomes)
     shown.say(text + " Compiling comes first." * (len(store.outcomes) < plan.size))
-    with shown.start(sum(map(steps, store.outcomes)), sum(map(steps, range(plan.size)))):
+    with shown.start(*(sum(steps(run, x) for run in range(plan.size)) for x in (True, False))):
         for group in groups:
             runs = [run for cell in group.overrides for run in plan.runs(cell)]
             if not (todo := [run for run in runs if run not in store.outcomes]):
                 continue
+            name = str(min(group.overrides))
             with shown.paused():
-                parallel = fitted_runs(group, len(runs), max_batch, budget)
-                warm_up(plan, group, parallel, todo[0])
-            for first in range(0, len(todo), parallel.size):
-                batch = todo[first : first + parallel.size]
-                with parallel:
-                    store.add(batch, *train_batch(plan, group, parallel, batch, report))
+                width = store.described.widths.get(name)
+                count = len(todo if width is None else runs)
+                parallel = fitted_runs(group, count, max_batch, budget, width)
+                # This compiles the small programs, which would otherwise count as training.
+                parallel.policies(started(plan, group, parallel, todo[:1]))
+            if parallel.width != width:
+                store.keep_width(name, parallel.width)
+            for batch, last in store.unfinished.batches(plan, todo, parallel.size):
+                BatchLoop(store, group, parallel, batch, last, report).run()
                 report(0)

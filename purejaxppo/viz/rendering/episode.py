@@ -23,16 +23,14 @@ class Frame(NamedTuple):
 
 
 def frames(
-    policy: Policy, task: Task, params: Scalars, seed: int, *, deterministic: bool, max_steps: int
+    policy: Policy, task: Task, params: Scalars, seed: int, max_steps: int
 ) -> Iterator[Frame]:
     """The first state, and the one after each environment step. Keys are drawn as `play` does."""
     key, current, carry = _start(policy, params, as_key(jax.random.key(seed)), task)
     step, total = 0, 0.0
     yield Frame(current, step, total, last=False, cut=False)
     while True:
-        key, carry, action, keys = _choose(
-            policy, key, current, carry, task.action_repeat, deterministic
-        )
+        key, carry, action, keys = _choose(policy, key, current, carry, task.action_repeat)
         for step_key in keys:
             after, outcome = _advance(params, step_key, current, action, task)
             reward, ended, broken = (x.item() for x in outcome)
@@ -52,14 +50,12 @@ def _start(policy: Policy, params: Scalars, key: Array, task: Task) -> tuple:
     return key, first, initial_carry(policy, task.num_agents)["actor"]
 
 
-@jax.jit(static_argnames=("repeats", "deterministic"))
-def _choose(
-    policy: Policy, key: Array, current: Instance, carry: PyTree, repeats: int, deterministic: bool
-) -> tuple:
+@jax.jit(static_argnames="repeats")
+def _choose(policy: Policy, key: Array, current: Instance, carry: PyTree, repeats: int) -> tuple:
     """The next key and carry, the agents' actions, and a key for each step that repeats them."""
     key, action_key, step_key = streams(key, 3)
     dist, carry, _ = decide(policy, add_axis(current), carry)
-    action = policy.for_env(dist, dist.mode() if deterministic else dist.sample(action_key))
+    action = policy.scored_action(dist, action_key)
     keys = split(step_key, (1,))
     return key, carry, action, list(keys if repeats == 1 else split(take(keys, 0), (repeats,)))
 

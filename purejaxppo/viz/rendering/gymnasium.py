@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from purejaxppo.envs.gymnasium.simulators import LENGTH, REWARD, Simulators
+from purejaxppo.envs.gymnasium.simulators import LENGTH, RETURN, Simulators
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, derive
 from purejaxppo.train.gymnasium import episodes
@@ -22,18 +22,16 @@ def painter_for(simulators: Simulators, action_repeat: int) -> Painter:
     return Painter(lambda pixels: enlarged(np.asarray(pixels)), action_repeat / rate)
 
 
-def frames(
-    policy: Policy, simulators: Simulators, seed: int, *, deterministic: bool, max_steps: int
-) -> Iterator[Frame]:
+def frames(policy: Policy, simulators: Simulators, seed: int, max_steps: int) -> Iterator[Frame]:
     """The first picture, and the one after each action. Keys are drawn as `play` does."""
     key = derive(as_key(jax.random.key(seed)), 0)
-    steps = episodes(simulators, policy, key, deterministic)
+    steps = episodes(simulators, policy, key, 1)
     pictures = [_pixels(simulators, simulators.obs)]
     simulators.watch = lambda obs: pictures.append(_pixels(simulators, obs))
     yield Frame(pictures.pop(), 0, 0.0, last=False, cut=False)
     for step in steps:
-        length, total = int(step.totals[0, LENGTH]), float(step.totals[0, REWARD])
-        ended = bool(step.terminated[0] or step.truncated[0])
+        length, total = int(step.totals[0, LENGTH]), float(step.totals[0, RETURN])
+        ended = bool(step.finished[0] or step.broken[0])
         cut = bool(step.broken[0]) or (length >= max_steps and not ended)
         yield Frame(pictures.pop(), length, total, last=ended or cut, cut=cut)
         if ended or cut:

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from purejaxppo.config.validators import COUNT, FLAG, Validator, optional
+from purejaxppo.config.validators import COUNT, Validator, optional
 from purejaxppo.envs.gymnasium.source import is_gymnasium
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.parameters import replace
 from purejaxppo.envs.registry import full_name
 from purejaxppo.files import PathLike, replacing
 from purejaxppo.networks.policy import Policy, check_single
-from purejaxppo.train.evaluation import resolve
+from purejaxppo.train.evaluation import acting, resolve
 from purejaxppo.viz.rendering import gymnasium
 from purejaxppo.viz.rendering.episode import Frame, frames
 from purejaxppo.viz.rendering.gif import write_gif
@@ -61,7 +61,7 @@ def render(
     *,
     env: Any = None,
     seed: int = 0,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     max_steps: int | None = None,
     env_params: Mapping[str, Any] | None = None,
 ) -> Recording:
@@ -72,7 +72,7 @@ def render(
         out: a `.gif` or `.png` file, or for brax also `.html`. With None, a GIF is kept in memory.
         env: a name or an object, as for `evaluate`. By default, the training environment.
         seed: fixes the start, the environment's chance and any sampled actions.
-        deterministic: whether to take the most likely action, and not a sample.
+        deterministic: whether to take the most likely action. By default, `eval_actions` decides.
         max_steps: where to stop an episode that goes on. The default is 2,500.
         env_params: changes to the environment's parameters.
     """
@@ -85,21 +85,20 @@ def render(
     if path is not None and path.is_dir():
         raise ValueError(f"Cannot record to {str(out)!r}, which is a folder: name a file.")
     check_single(policy, "render")
-    seed, deterministic = _SEED.apply("seed", seed), FLAG.apply("deterministic", deterministic)
+    seed, policy = _SEED.apply("seed", seed), acting(policy, deterministic)
     max_steps = optional(COUNT).apply("max_steps", max_steps) or DEFAULT_MAX_STEPS
 
     task, params = resolve(policy, _training_env(policy) if env is None else env, env_params)
-    how: dict[str, Any] = {"deterministic": deterministic, "max_steps": max_steps}
     memory = io.BytesIO()
     if isinstance(task, GymnasiumTask):
         if suffix not in _PICTURES:
             raise _no_page(out)
         with task.opened(1, params, drawn=True) as simulators:
-            episode = gymnasium.frames(policy, simulators, seed, **how)
+            episode = gymnasium.frames(policy, simulators, seed, max_steps)
             painter = gymnasium.painter_for(simulators, task.action_repeat)
             last = _write_pictures(path, memory, episode, painter)
     else:
-        episode = frames(policy, task, params, seed, **how)
+        episode = frames(policy, task, params, seed, max_steps)
         drawn, episode = as_drawn(replace(task.env, params), episode)
         if path is None or suffix in _PICTURES:
             last = _write_pictures(path, memory, episode, painter_for(drawn))

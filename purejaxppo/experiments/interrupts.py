@@ -7,8 +7,11 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def deferred() -> Iterator[list[int]]:
-    """Lists the signal that came, and raises it again after the block. A second acts at once."""
+def deferred(always: bool = False) -> Iterator[list[int]]:
+    """Lists the signal that came, and raises it again after the block.
+
+    A second one acts at once, unless they are `always` put off.
+    """
     came: list[int] = []
     on_main = threading.current_thread() is threading.main_thread()  # no other may set handlers
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -20,7 +23,8 @@ def deferred() -> Iterator[list[int]]:
 
     def note(number: int, _: object) -> None:
         came.append(number)
-        restore()
+        if not always:
+            restore()
 
     for number in before:
         signal.signal(number, note)

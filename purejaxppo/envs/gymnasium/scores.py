@@ -1,0 +1,123 @@
+"""An episode's true score, where wrappers or options scale rewards or cut games into lives.
+
+Training takes the rewards and the endings as they come. Logs and evaluation take whole games.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from purejaxppo.envs.gymnasium.layers import each_has, layers
+
+# In `info`: the step's true reward; the game's true score so far; and that only a life has ended.
+PAID, SO_FAR, GOES_ON = "purejaxppo/paid", "purejaxppo/so_far", "purejaxppo/goes_on"
+_OURS = "purejaxppo/episode"  # where a recorder that we put in reports
+_RECORDERS = ("RecordEpisodeStatistics", "Monitor")  # Gymnasium's, and Stable-Baselines3's
+# What ALE and EnvPool keep in `info` for themselves. It means nothing as a sum.
+_BOOKKEEPING = ("env_id", "lives", "frame_number", "episode_frame_number", "elapsed_step")
+
+# (reward, terminated, info) -> the same, with the names above in `info`
+Reader = Callable[[Any, Any, dict], tuple[Any, Any, dict]]
+
+
+def recorder_of(env: Any) -> Any:
+    """The innermost wrapper that records episodes, of one environment or of a vector of them.
+
+    `NormalizeReward` changes its scale as it goes, so one is put under that if there is none.
+    """
+    for layer in reversed(layers(env)):
+        if type(layer).__name__ in _RECORDERS:
+            return layer
+        if type(layer).__name__ == "NormalizeReward":
+            kinds: Any = gymnasium.wrappers
+            kinds = kinds.vector if isinstance(env, VectorEnv) else kinds
+            layer.env = kinds.RecordEpisodeStatistics(layer.env, stats_key=_OURS)
+            return layer.env
+    return None
+
+
+def true_score(recorder: Any, terminated: Any, info: Mapping[str, Any]) -> dict[str, float]:
+    """What one environment's step adds to its `info`."""
+    episode = info.get(getattr(recorder, "_stats_key", "episode"))
+    if isinstance(episode, Mapping) and "r" in episode:
+        return {SO_FAR: np.asarray(episode["r"], float).item()}
+    if recorder is None:
+        return {}
+    so_far = recorder.episode_returns  # of which a `Monitor` keeps a list, for past episodes
+    return {GOES_ON: float(terminated)} | ({} if isinstance(so_far, list) else {SO_FAR: so_far})
+
+
+def reader_for(envs: VectorEnv, options: Mapping[str, Any] | None) -> Reader:
+    """For a vector environment that is not of our making. `options` are those of `Atari`."""
+    package = type(envs.unwrapped).__mro__[1].__module__.partition(".")[0]
+    if is_ale(envs):
+        read: Reader = Atari(envs, options)
+    else:
+        read = _from_envpool if package == "envpool" else lambda *given: given
+    recorder = recorder_of(envs)
+    records, key = recorder or each_has(envs, "episode_returns"), "episode"
+    key = getattr(recorder, "_stats_key", key)
+
+    def with_recorded(reward: Any, terminated: Any, info: dict) -> tuple[Any, Any, dict]:
+        ending = info.get("final_info", {})
+        ending = ending if isinstance(ending, Mapping) and key in ending else info
+        ended = ending.get(f"_{key}", np.zeros(len(reward), bool))
+        if SO_FAR not in info and PAID not in info:
+            if isinstance(ending.get(key), Mapping) and "r" in ending[key]:
+                info = info | {SO_FAR: ending[key]["r"], f"_{SO_FAR}": ended}
+            if records:
+                info = info | {GOES_ON: terminated & ~ended}
+        return reward, terminated, info
+
+    return lambda *given: with_recorded(*read(*given))
+
+
+def is_ale(envs: Any) -> bool:
+    return type(getattr(envs, "unwrapped", None)).__module__ == "ale_py.vector_env"
+
+
+class Atari:
+    """Clips rewards and cuts at a lost life, as `options` say, for an ALE that does neither.
+
+    ALE's own `reward_clipping` hides the score, and its `episodic_life` restarts the whole game.
+    Without `options` it is the user's own, whose `life_loss_info` ends a life and plays on.
+    """
+
+    OPTIONS = ("reward_clipping", "episodic_life", "life_loss_info")
+
+    def __init__(self, envs: Any, options: Mapping[str, Any] | None) -> None:
+        self._clips, *cuts = ((options or {}).get(name) for name in self.OPTIONS)
+        self._cuts, self._is_ours = any(cuts), options is not None
+        self._resets_at_once = envs.unwrapped.autoreset_mode is AutoresetMode.SAME_STEP
+        self._lives = self._frames = np.zeros(envs.num_envs, int)
+        self._went_on = np.zeros(envs.num_envs, bool)
+
+    def __call__(self, reward: Any, terminated: Any, info: dict) -> tuple[Any, Any, dict]:
+        lives, frames = info["lives"], info["episode_frame_number"]
+        lost = (lives > 0) & (lives < self._lives) & (frames > self._frames)
+        if self._is_ours:
+            goes_on = lost & ~terminated & self._cuts
+        else:
+            goes_on, restarted = lost & terminated, frames <= self._frames
+            cut_short = terminated & (lives == self._lives) & (lives > 1) & self._resets_at_once
+            if (restarted & (self._went_on | cut_short) & (lives > 1)).any():
+                raise ValueError(
+                    "ALE's episodic_life restarts the whole game at each lost life. Build it with "
+                    "life_loss_info=True instead, or give it by name."
+                )
+        self._lives, self._frames, self._went_on = lives, frames, goes_on
+        own = {k: x for k, x in info.items() if k not in _BOOKKEEPING} | {GOES_ON: goes_on}
+        if self._clips:
+            reward, own[PAID] = np.clip(reward, -1, 1), reward
+        return reward, terminated & ~goes_on, own
+
+
+def _from_envpool(reward: Any, terminated: Any, info: dict) -> tuple[Any, Any, dict]:
+    """Its Atari games have their true reward and their true ending in `info`."""
+    own = {k: x for k, x in info.items() if k not in _BOOKKEEPING}
+    if "lives" in info and "terminated" in info:
+        own |= {PAID: own.pop("reward"), GOES_ON: terminated & (own.pop("terminated") == 0)}
+    return reward, terminated, own
