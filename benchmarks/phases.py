@@ -66,7 +66,9 @@ def main() -> None:
         flops, peak = flops_of_a_step(cfg), 2 * size**3 / product_time
         speed = seeds * cfg.num_updates * cfg.steps_per_update / times[-1]
         costs = (f"{x:,.0f}" for x in (flops / 1e3, peak / 1e9))
-        row(name, *(f"{x:.0%}" for x in shares), *costs, f"{speed * flops / peak:.0%}")
+        # The kernels skip the zeros of a grid, so XLA's count is not the work that they do.
+        share = "" if "MinAtar" in str(cfg.env) else f"{speed * flops / peak:.0%}"
+        row(name, *(f"{x:.0%}" for x in shares), *costs, share)
 
 
 if __name__ == "__main__":

@@ -76,12 +76,9 @@ def steps(x: float) -> str:
 
 def preset_row(name: str, found: dict[str, Any]) -> list[str]:
     goal, scores = GOALS[name], [seed["score"] for seed in found["seeds"]]
-    median, target = statistics.median(scores), ""
+    median = statistics.median(scores)
     seconds = statistics.median(seed["seconds"] for seed in found["seeds"])
     interval = stats.bootstrap([scores], np.median, method="percentile", rng=0).confidence_interval
-    if goal.target is not None:
-        met = median >= goal.target and env_steps(goal.cfg) <= goal.within
-        target = f"{goal.target:,} in {steps(goal.within)}: {'met' if met else '**missed**'}"
     return [
         name,
         f"**{number(median)}** ({number(interval.low)} to {number(interval.high)})",
@@ -89,7 +86,6 @@ def preset_row(name: str, found: dict[str, Any]) -> list[str]:
         steps(env_steps(goal.cfg)),
         f"{goal.seeds[0]} to {goal.seeds[-1]}",
         f"{found['compile_seconds']:.0f} + {seconds:.1f}",
-        target.replace("-", "−"),
         goal.published,
     ]
 
@@ -156,7 +152,7 @@ def hardware() -> str:
 def presets_table() -> str:
     found = {name: preset_figures(name) for name in GOALS}
     draw(found, PAGE.parent / "images" / "presets.png")
-    names = ["preset", "return", "untrained", "steps", "seeds", "seconds", "target", "published"]
+    names = ["preset", "return", "untrained", "steps", "seeds", "seconds", "published"]
     return table(names, *(preset_row(*item) for item in found.items()))
 
 
