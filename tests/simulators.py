@@ -151,8 +151,10 @@ class Strict(gymnasium.Env):
 
     def next(self):
         self.mask = np.eye(3, dtype=np.int8)[self.np_random.integers(3)]
+        if self.form == "attribute":
+            self.action_masks = self.mask
         obs = {"x": np.zeros(1, np.float32), "action_mask": self.mask}
-        info = {} if self.form in ("method", "obs") else {self.form: self.mask}
+        info = {} if self.form in ("method", "attribute", "obs") else {self.form: self.mask}
         return {name: obs[name] for name in self.observation_space}, info
 
     def step(self, action):

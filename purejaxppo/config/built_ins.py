@@ -8,7 +8,6 @@ from typing import Any
 from purejaxppo.config.frozen import FrozenDict, plain
 from purejaxppo.config.spelling import or_none, respelled
 from purejaxppo.config.validators import (
-    COUNT,
     KEYS,
     NAME,
     NON_NEGATIVE,
@@ -29,6 +28,7 @@ def _each_non_negative(value: Any) -> bool:
 
 
 _SCALE = Validator(f"{NON_NEGATIVE.allowed}, or a list of them", _each_non_negative)
+_BOUND = Validator("a number", lambda x: type(x) in (int, float) and x == x, float)  # or infinity
 # What the plain arguments of each built-in one may be, in a config and on an object.
 ARGUMENTS: dict[str, dict[str, Validator]] = {
     "History": {"length": count_up_to(10_000), "keys": optional(KEYS)},
@@ -36,7 +36,7 @@ ARGUMENTS: dict[str, dict[str, Validator]] = {
     "Delay": {"steps": count_up_to(10_000, least=0), "of": one_of("action", "obs")},
     "RND": {"coef": NUMBER, "width": WIDTH},
     "Lagrangian": {
-        "limit": NUMBER,
+        "limit": _BOUND,
         "cost": NAME,
         "rate": NON_NEGATIVE,
         "gain": NON_NEGATIVE,
@@ -46,10 +46,10 @@ ARGUMENTS: dict[str, dict[str, Validator]] = {
         "parameter": NAME,
         "start": NUMBERS,
         "end": NUMBERS,
-        "threshold": Validator("a number", lambda x: type(x) in (int, float) and x == x, float),
+        "threshold": _BOUND,
         "score": optional(NAME),
         "levels": count_up_to(2**24, least=0),
-        "episodes": COUNT,
+        "episodes": count_up_to(2**31 - 1, least=0),
     },
     "Mirror": {"coef": NUMBER, "samples": NUMBER},
     "Distill": {"coef": NUMBER},

@@ -15,9 +15,12 @@ def upgraded(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Any other settings come back as they are."""
     if settings.keys() & _BEFORE_FORMAT_3.keys() or not settings.keys() >= _ALWAYS_SAVED:
         return dict(settings)
-    # An action_repeat of 1 stood for the task's own.
-    repeat = None if settings["action_repeat"] == 1 else settings["action_repeat"]
-    return {**settings, **_BEFORE_FORMAT_3, "action_repeat": repeat}
+    return with_own_repeat(settings) | _BEFORE_FORMAT_3
+
+
+def with_own_repeat(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Before format 3, an `action_repeat` of 1 stood for the task's own."""
+    return {k: None if k == "action_repeat" and x == 1 else x for k, x in settings.items()}
 
 
 def saved_config(settings: Mapping[str, Any]) -> Config:

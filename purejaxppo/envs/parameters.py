@@ -105,7 +105,7 @@ def with_parameters(
                 f"The environment parameter {name!r} is fixed when the environment is built: "
                 "give the environment by name, or build it with that value."
             )
-    meant = {k: x if k in numeric else like_default(k, x, known[k]) for k, x in changes.items()}
+    meant = {k: like_default(k, x, known[k]) for k, x in changes.items()}
     checked = {
         name: conform(name, value, numeric[name], kind) if name in numeric else value
         for name, value in meant.items()

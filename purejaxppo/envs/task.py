@@ -29,6 +29,7 @@ from purejaxppo.envs.checks import (
 from purejaxppo.envs.innermost import with_innermost
 from purejaxppo.envs.tracing import traceable
 from purejaxppo.envs.wrapper import Wrapper, layers
+from purejaxppo.envs.wrappers import History
 from purejaxppo.speed.keys import split, streams
 from purejaxppo.trees import all_finite, select, zeros_like
 from purejaxppo.types import Array, PyTree, Scalars, TimeStep
@@ -98,6 +99,11 @@ class Task:
         # One agent's.
         self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
         self.privileged = privileged_keys(env, obs_spec, strict=not self.is_suite)
+
+    @property
+    def stacked(self) -> Collection[str] | bool:
+        """Whether a wrapper puts frames along the observation's first axis, or of which keys."""
+        return next((x.keys or True for x in layers(self.env) if isinstance(x, History)), False)
 
     @property
     def eval_params(self) -> Scalars:

@@ -15,12 +15,11 @@ from purejaxppo.experiments import memory
 from purejaxppo.experiments.logs.rows import with_same_names
 from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.train import gymnasium
+from purejaxppo.train.evaluation import DEFAULT_MAX_STEPS
 from purejaxppo.train.evaluator import Evaluator
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
 from purejaxppo.types import Evaluation, Metrics, PyTree, Scalars
-
-_STEPS_TO_SHOW_INFO = 1000  # for a simulator whose first episode goes on
 
 
 def parallel_runs(learner: Learner, evaluator: Evaluator, size: int, *more: Any) -> ParallelRuns:
@@ -68,7 +67,8 @@ class GymnasiumRuns(ParallelRuns):
         # A resumed run has passed this check.
         self._is_new = self._is_new or not made
         steps = (made + 1) * self.learner.cfg.num_steps
-        if self._is_new and (record.after.finished.any() or steps >= _STEPS_TO_SHOW_INFO):
+        longest = self._task.limit({}) or DEFAULT_MAX_STEPS
+        if self._is_new and (record.after.finished.any() or steps > longest):
             self._task.check_expected()
         state, metrics = self._learn((state, self._padded(record)))
         return state, jax.tree.map(lambda x: x[:, None], self._fetched(metrics))

@@ -52,6 +52,8 @@ class ParallelRuns:
             self._rows = self.width * len(used)  # spare ones repeat the last run
             self._mesh = Mesh(np.array(used), (_RUNS,))
             state_specs = spec = P(_RUNS)
+        # XLA rounds otherwise under `shard_map`, and a sweep may go on with fewer devices.
+        self._is_spread = self._rows > self.width or bool(width and learner.cfg.num_devices == 1)
         self.devices = list(self._mesh.devices.flat)
         self._states, self._others = jax.tree.map(
             lambda spec: NamedSharding(self._mesh, spec), (state_specs, spec)
@@ -174,7 +176,7 @@ class ParallelRuns:
             return jax.vmap(lambda own: function(own, *shared), (axes,))(own)
 
         spread: Callable = on_device
-        if self._rows > self.width:
+        if self._is_spread:
             specs: dict[str, Any] = {"in_specs": (P(_RUNS), P()), "out_specs": P(_RUNS)}
             spread = jax.shard_map(on_device, mesh=self._mesh, **specs, check_vma=False)
         return lambda own, *shared: spread(own, shared)

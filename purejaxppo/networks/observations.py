@@ -1,7 +1,7 @@
 """From raw observations to what a network sees: chosen keys, floats, standardised."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -56,15 +56,26 @@ class View:
     is_dict: bool
 
     @classmethod
-    def of(cls, spec: PyTree, space: Any, cfg: Config, exact: bool = False) -> Self:
+    def of(
+        cls,
+        spec: PyTree,
+        space: Any,
+        cfg: Config,
+        exact: bool = False,
+        stacked: Collection[str] | bool = False,
+    ) -> Self:
         """All of it. `spec` is one agent's; `space` is the observation space, if any.
 
         An `exact` space is also believed where it declares several choices, or an image of bytes.
+        `stacked` says whether a wrapper has put frames along the first axis, or of which keys.
         """
         is_dict = isinstance(spec, Mapping)
         specs = spec if is_dict else {_ONLY: spec}
         spaces = flat(space) if is_dict else {_ONLY: space}
-        each = (_field(k, specs[k].shape, spaces.get(k), cfg, exact) for k in sorted(specs))
+        keys = specs if stacked is True else stacked or ()
+        each = (
+            _field(k, specs[k].shape, spaces.get(k), cfg, exact, k in keys) for k in sorted(specs)
+        )
         return cls(tuple(each), is_dict)
 
     @property
@@ -126,7 +137,9 @@ class View:
         return dataclasses.replace(self, fields=tuple(sorted({*self.fields, *other.fields})))
 
 
-def _field(name: str, shape: tuple[int, ...], space: Any, cfg: Config, exact: bool) -> Field:
+def _field(
+    name: str, shape: tuple[int, ...], space: Any, cfg: Config, exact: bool, stacked: bool
+) -> Field:
     if exact and hasattr(space, "nvec"):
         first = int(space.start.min())
         categories = int((space.start + space.nvec).max()) - first
@@ -139,25 +152,27 @@ def _field(name: str, shape: tuple[int, ...], space: Any, cfg: Config, exact: bo
     if fixed:
         axis = fixed_height_axis(shape, pixels)
     else:
-        axis = _height_axis(shape) if convolved or (pixels and len(shape) == 3) else None
+        axis = _height_axis(shape, stacked) if convolved or (pixels and len(shape) == 3) else None
     field = Field(name, shape, 0, 0, shape, pixels, not (pixels and fixed), axis)
     seen = field.seen_shape
     # A convolution treats all positions alike, so they share their moments.
     return field._replace(moments_shape=seen[2:] if convolved and is_image(seen) else seen)
 
 
-def _height_axis(shape: tuple[int, ...]) -> int | None:
-    """Height and width are the two neighbouring axes that are most like a large square.
-
-    All others, such as those of stacked frames, become channels. In doubt, those are last.
-    """
+def _height_axis(shape: tuple[int, ...], stacked: bool) -> int | None:
+    """All axes but the height and the width become channels. In doubt, those are last."""
+    if len(shape) == 3:
+        first, shorter = shape[0], min(shape[1:])
+        is_square = shape[1] == shape[2] != first
+        is_picture = first < shorter and shorter >= (16 if first <= 4 else 32)
+        return 1 if stacked or is_square or is_picture else None
 
     def likeness(axis: int) -> float:
+        """To a large square."""
         short, long = sorted(shape[axis : axis + 2])
         return short * (short / max(long, 1)) ** 2 * (1.5 if axis == len(shape) - 3 else 1)
 
-    axis = max(range(len(shape) - 1), key=likeness, default=0)
-    return None if axis == 0 and len(shape) <= 3 else axis
+    return max(range(stacked, len(shape) - 1), key=likeness) if len(shape) > 3 else None
 
 
 def fixed_height_axis(shape: Sequence[int], pixels: bool) -> int | None:

@@ -119,7 +119,7 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     if randomize is not None:
         task = task.randomised(randomize)
     obs_space = getattr(task.env, "observation_space", None)
-    view = View.of(task.obs_spec, obs_space, cfg, isinstance(task, GymnasiumTask))
+    view = View.of(task.obs_spec, obs_space, cfg, isinstance(task, GymnasiumTask), task.stacked)
     _refuse_unreadable(cfg, task, view)
     if cfg.score and isinstance(task, GymnasiumTask):
         task.expect(cfg.score)

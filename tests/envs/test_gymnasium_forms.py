@@ -112,7 +112,7 @@ def given(way, make):
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("form", ["method", "obs", "action_masks"])
+@pytest.mark.parametrize("form", ["method", "attribute", "obs", "action_masks"])
 def test_a_mask_is_obeyed_in_each_form(form, way):
     with given(way, functools.partial(Strict, form)) as env:
         policy, rollout = collected(small(num_steps=16), env)

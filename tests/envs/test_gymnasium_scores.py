@@ -40,6 +40,9 @@ SCALED = {
     **{f"ready, {x.name}": functools.partial(vector, as_in_cleanrl, x) for x in AutoresetMode},
     "ready, in processes": lambda: AsyncVectorEnv([as_in_cleanrl] * 4, context="spawn"),
     "the vector's wrapper": lambda: wrappers.vector.NormalizeReward(vector(bare)),
+    "the vector's wrapper, in the same step": lambda: wrappers.vector.NormalizeReward(
+        vector(bare, AutoresetMode.SAME_STEP)
+    ),
     "the vector's wrappers": lambda: wrappers.vector.NormalizeReward(
         wrappers.vector.RecordEpisodeStatistics(vector(bare))
     ),
@@ -87,6 +90,30 @@ def test_statistics_that_a_policy_would_lose_are_refused(make):
         quiet(small(), env=make())
 
 
+class Stops(gymnasium.Wrapper):
+    def step(self, action):
+        obs, reward, _, truncated, info = self.env.step(action)
+        return obs, reward, obs[0] == 2, truncated, info
+
+
+def test_a_wrapper_that_really_ends_the_game_ends_its_score():
+    def env():
+        return Stops(as_in_cleanrl())
+
+    policy, rollout = collected(small(), env)
+    assert (rollout.report.episode_count, rollout.report.episode_return_sum) == (16, 1600)
+    assert_same(evaluate(policy, env, KEY, num_episodes=9).returns, 100)
+
+
+def test_scaled_rewards_that_no_recorder_can_see_through_are_refused():
+    makers = [lambda: wrappers.NormalizeReward(Clock())]
+    with (
+        contextlib.closing(AsyncVectorEnv(makers, context="spawn")) as env,
+        pytest.raises(ValueError, match="Put RecordEpisodeStatistics under it"),
+    ):
+        quiet(small(num_envs=1), env=env)
+
+
 def first_game(env, **env_params):
     """Its steps under fixed actions, and whether each began an episode."""
     task = GymnasiumTask(env, env_params, (), None, 1)
@@ -116,6 +143,7 @@ GAMES = {
     "ready and episodic": lambda: (gymnasium.make_vec(INVADERS, 1, episodic_life=True), {}),
     "by its class": lambda: (built(**CUTS), {}),
     "in the same step": lambda: (built(**CUTS, autoreset_mode="SameStep"), {}),
+    "recorded": lambda: (wrappers.vector.RecordEpisodeStatistics(built(**CUTS)), {}),
     "wrapped": lambda: (VectorWrapper(built(**CUTS)), {}),
 }
 

@@ -16,7 +16,7 @@ from purejaxppo.experiments.sweeps import sweep as sweeping
 from tests.commands import ROOT, SMALL, WALK, cli, kept, started
 from tests.helpers import small
 from tests.simulators import Clock
-from tests.toys import Walk
+from tests.toys import Counter, Walk
 
 pytestmark = pytest.mark.slow
 CFG = small(12, eval_every=2, eval_episodes=4, normalize_obs=True)
@@ -101,6 +101,7 @@ def test_a_kill_loses_only_what_came_after_the_last_checkpoint(
     assert_same_sweep(damaged, unbroken)
 
 
+@pytest.mark.optimised
 def test_the_command_survives_a_real_kill_within_a_batch(tmp_path):
     command = "sweep", WALK, *SMALL, "--total-timesteps", 32 * 1500, "--seeds", 4, "--out"
     for number in (signal.SIGTERM, signal.SIGKILL):
@@ -110,7 +111,7 @@ def test_the_command_survives_a_real_kill_within_a_batch(tmp_path):
             process.send_signal(number)
             process.wait(600)
         assert list(folder.glob("batches/unfinished*/checkpoints/[0-9]*"))
-    cli("sweep", folder, "--env", WALK)
+    cli("sweep", folder, "--env", WALK, "--max-batch", 2)  # on one device, of two before
     cli(*command, tmp_path / "whole")
     assert_same_sweep(folder, tmp_path / "whole")
 
@@ -173,6 +174,15 @@ def test_the_call_that_began_an_older_sweep_grows_it_and_scores_as_it_did(versio
         result = sweep(cfg, points=plan.settings, seeds=seeds, out=folder)
         assert result.best.config.eval_actions == "mode"
     assert result.runs().query("seed < 2").score.tolist() == load_sweep(saved).runs().score.tolist()
+
+
+def test_an_older_sweep_under_a_curriculum_is_scored_again_at_its_end(tmp_path):
+    saved = ROOT / "tests" / "saved_sweeps" / "curriculum-of-format-2"
+    assert load_sweep(saved).runs().score.tolist() == [400]
+    folder = shutil.copytree(saved, tmp_path / "sweep")
+    result = sweep(folder, env=Counter(), grid={"curriculum.end": [2.0]})
+    assert result.runs().score.tolist() == [4, 8]
+    assert (result.best.setting, result.best.score.value) == (1, 8)
 
 
 @pytest.mark.optimised

@@ -1,5 +1,6 @@
 """A folder never mixes the work of two environments, optimisers or other parts."""
 
+import argparse
 import dataclasses
 import functools
 import json
@@ -7,6 +8,7 @@ import shutil
 from typing import Any
 
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -43,7 +45,34 @@ def holding(*values):
     return [{"env": Holder(held=x)} for x in values]
 
 
+def as_in_cleanrl(pay):
+    def thunk():
+        return Clock(pay=pay)
+
+    return thunk
+
+
+def reading(args):
+    return lambda: Clock(pay=args.pay)
+
+
+def adam(**keywords):
+    return lambda lr: optax.adam(lr, **keywords)
+
+
+def always(transformation):
+    return lambda lr: transformation
+
+
 DIFFERENT = {
+    "thunks": [{"env": as_in_cleanrl(x)} for x in (1, 2)],
+    "what a function reads": [{"env": reading(argparse.Namespace(pay=x))} for x in (1, 2)],
+    "nested attributes": [{"env": Bandit(None, info={"a": {"b": x}})} for x in (1, None)],
+    "an empty list": holding([], [(1, 2)]),
+    "keywords": [{"optimizer": adam(b1=0.5)}, {"optimizer": adam(b2=0.5)}],
+    "a library's closures": [{"optimizer": always(x(0.1))} for x in (optax.adam, optax.sgd)],
+    "operators": [{"randomize": jax.jit(lambda x: -x)}, {"randomize": jax.jit(lambda x: x)}],
+    "vectors": [{"env": gymnasium.vector.SyncVectorEnv([as_in_cleanrl(x)])} for x in (1, 2)],
     "tuples": holding((1, 2), (1, 102)),
     "dicts": holding({"a": [1]}, {"a": [2]}),
     "arrays": holding(np.arange(999), np.arange(999)[::-1]),
@@ -60,6 +89,12 @@ DIFFERENT = {
     "closures": [{"optimizer": with_momentum(x)} for x in (0.5, 0.9)],
     "extensions": [{"extensions": {"m": Mirror(obs=abs, action=x)}} for x in (abs, jnp.negative)],
     "makers": [{"env": lambda: Clock(pay=1)}, {"env": lambda: Clock(pay=2)}],
+    "vectors by name": [
+        {"env": gymnasium.make_vec("Pendulum-v1", 2, "sync", g=g)} for g in (9.0, 10.0)
+    ],
+    "vectors of makers": [
+        {"env": gymnasium.vector.SyncVectorEnv([functools.partial(Clock, pay=x)])} for x in (1, 2)
+    ],
     "makers' tuples": [{"env": functools.partial(Clock, fault=("nan", x))} for x in (1, 2)],
 }
 
@@ -102,6 +137,21 @@ def test_a_run_refuses_them_by_name_also_from_before_format_3(tmp_path):
         assert resume(each, total_timesteps=64, **parts).updates == 2
     with pytest.raises(ValueError, match=r"ends_by was \['truncated'\]"):
         resume(folder, **parts | {"env": Counter(ends_by=("terminated",))})
+
+
+@pytest.mark.slow
+def test_what_training_itself_changes_or_what_is_never_read_is_no_difference(tmp_path):
+    args, made = argparse.Namespace(pay=1.0, started="Monday"), []
+
+    def env():
+        made.append(len(made))
+        return Clock(pay=args.pay)
+
+    run(small(), env=env, out=tmp_path / "run")
+    sweep(small(eval_episodes=1), env=env, out=tmp_path / "sweep")
+    args.started = "Tuesday"
+    assert resume(tmp_path / "run", env=env, total_timesteps=64).updates == 2
+    assert len(sweep(tmp_path / "sweep", env=env, seeds=2).runs()) == 2
 
 
 @pytest.mark.slow

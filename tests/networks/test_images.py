@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Discrete
 from purejaxppo import Config, evaluate, load_policy, resume, run
 from purejaxppo.networks import network
 from purejaxppo.networks.observations import View
+from purejaxppo.train.build import any_learner
 from tests.commands import ROOT, python
 from tests.helpers import KEY, assert_close, assert_same, collected, small
 from tests.toys import Everything
@@ -37,11 +38,25 @@ def view_of(shape, dtype=np.float32, **settings):
         ((40, 40, 3, 4), (40, 40, 12)),
         # Grids of the suites, whose channels are last.
         *((x, x) for x in [(10, 10, 10), (6, 7, 2), (8, 8, 119), (4, 5, 26), (5, 9, 26), (9, 7)]),
+        *((x, x) for x in [(20, 10, 8), (6, 12, 16), (10, 20, 16), (4, 9, 8)]),
     ],
 )
 def test_the_channels_are_found(shape, seen, dtype):
     (field,) = view_of(shape, dtype).fields
     assert (field.seen_shape, field.moments_shape) == (seen, seen[2:])
+
+
+def test_frames_that_a_wrapper_has_stacked_are_channels_whatever_their_shape():
+    class Strip(Codes):
+        def __init__(self):
+            self.observation_space = Box(0, 1, (8, 32))
+
+    def framed():
+        return gymnasium.wrappers.FrameStackObservation(Strip(), 4)
+
+    for env, wrappers in ((framed, ()), (Strip, "History")):
+        (field,) = any_learner(small(torso="cnn", wrappers=wrappers), env=env).model.view.fields
+        assert field.seen_shape == (8, 32, 4)
 
 
 def test_each_pixel_keeps_its_place_with_its_frames_as_channels():

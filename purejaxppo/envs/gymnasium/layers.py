@@ -30,6 +30,11 @@ def facts(env: Any) -> dict[str, Any]:
     found = {name: attribute(env, name) for name in ("privileged_obs", "exploration_priors")}
     moving = [getattr(x, "update_running_mean", True) for x in layers(env) if hasattr(x, "obs_rms")]
     found |= {"limit": _limit(env), "normalizes_obs": any(moving)}
+    # Another wrapper above it may have moved the frames.
+    stacks = (x for x in layers(env) if isinstance(x, gymnasium.wrappers.FrameStackObservation))
+    found["stacks_frames"] = any(
+        x.observation_space.shape == env.observation_space.shape for x in stacks
+    )
     if isinstance(core := env.unwrapped, SyncVectorEnv):
         inner = facts(core.envs[0])
     elif isinstance(core, AsyncVectorEnv):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from purejaxppo.envs.gymnasium.layers import layers
 from purejaxppo.nesting import flat
 
 MASK = "action_mask"
@@ -28,6 +29,16 @@ def flat_mask(mask: Any, space: Any) -> np.ndarray:
     else:
         return np.ravel(mask) > 0
     return np.concatenate([flat_mask(*part) for part in parts])
+
+
+def masker_of(env: Any) -> Any:
+    """The outermost layer that has `action_masks`, or None."""
+    return next((x for x in layers(env) if METHOD in vars(x) or hasattr(type(x), METHOD)), None)
+
+
+def masks_of(env: Any) -> Any:
+    """From a method, a property or an attribute."""
+    return masks() if callable(masks := getattr(env, METHOD)) else masks
 
 
 def num_choices(space: Any) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from purejaxppo.envs.gymnasium.layers import each_has, layers
 
@@ -23,31 +23,42 @@ _BOOKKEEPING = ("env_id", "lives", "frame_number", "episode_frame_number", "elap
 Reader = Callable[[Any, Any, dict], tuple[Any, Any, dict]]
 
 
-def recorder_of(env: Any) -> Any:
-    """The innermost wrapper that records episodes, of one environment or of a vector of them.
-
-    `NormalizeReward` changes its scale as it goes, so one is put under that if there is none.
-    """
-    for layer in reversed(layers(env)):
-        if type(layer).__name__ in _RECORDERS:
-            return layer
-        if type(layer).__name__ == "NormalizeReward":
-            kinds: Any = gymnasium.wrappers
-            kinds = kinds.vector if isinstance(env, VectorEnv) else kinds
-            layer.env = kinds.RecordEpisodeStatistics(layer.env, stats_key=_OURS)
-            return layer.env
-    return None
+def _first_to_scale_or_record(env: Any) -> Any:
+    """Among the wrappers, from the inside. Up to there, rewards are the task's own."""
+    kinds = *_RECORDERS, "NormalizeReward"
+    return next((x for x in reversed(layers(env)) if type(x).__name__ in kinds), None)
 
 
-def true_score(recorder: Any, terminated: Any, info: Mapping[str, Any]) -> dict[str, float]:
-    """What one environment's step adds to its `info`."""
+def recorder_of(env: gymnasium.Env) -> Any:
+    """The wrapper that records episodes. One is put under `NormalizeReward` if there is none."""
+    found = _first_to_scale_or_record(env)
+    if type(found).__name__ == "NormalizeReward":
+        found.env = gymnasium.wrappers.RecordEpisodeStatistics(found.env, stats_key=_OURS)
+        return found.env
+    return found
+
+
+def recorded_score(recorder: Any, info: Mapping[str, Any]) -> tuple[float | None, bool]:
+    """One game's true score so far, if that is known, and whether the recorder saw it end."""
     episode = info.get(getattr(recorder, "_stats_key", "episode"))
     if isinstance(episode, Mapping) and "r" in episode:
-        return {SO_FAR: np.asarray(episode["r"], float).item()}
-    if recorder is None:
-        return {}
-    so_far = recorder.episode_returns  # of which a `Monitor` keeps a list, for past episodes
-    return {GOES_ON: float(terminated)} | ({} if isinstance(so_far, list) else {SO_FAR: so_far})
+        return np.asarray(episode["r"], float).item(), True
+    if hasattr(recorder, "rewards"):  # a `Monitor`
+        return None, False
+    return getattr(recorder, "episode_returns", None), False
+
+
+def game_of(recorder: Any) -> Any:
+    """What is another object once the recorder has been reset."""
+    return recorder.rewards if hasattr(recorder, "rewards") else recorder.episode_start_time
+
+
+class _Tap(VectorWrapper):
+    """Gymnasium's recorder for vectors miscounts in the mode SAME_STEP, so we add up ourselves."""
+
+    def step(self, actions: Any) -> tuple:
+        obs, reward, *flags, info = self.env.step(actions)
+        return obs, reward, *flags, info | {PAID: np.array(reward, float)}
 
 
 def reader_for(envs: VectorEnv, options: Mapping[str, Any] | None) -> Reader:
@@ -57,22 +68,29 @@ def reader_for(envs: VectorEnv, options: Mapping[str, Any] | None) -> Reader:
         read: Reader = Atari(envs, options)
     else:
         read = _from_envpool if package == "envpool" else lambda *given: given
-    recorder = recorder_of(envs)
-    records, key = recorder or each_has(envs, "episode_returns"), "episode"
-    key = getattr(recorder, "_stats_key", key)
+    if (above := _first_to_scale_or_record(envs)) and not isinstance(above.env, _Tap):
+        above.env = _Tap(above.env)
+    core: Any = envs.unwrapped
+    if isinstance(core, SyncVectorEnv):  # whose environments are inside `Plain`
+        return read
+    records = each_has(envs, "episode_returns")
+    if each_has(envs, "return_rms") and not records:
+        raise ValueError(
+            "NormalizeReward in another process hides the true returns. Put "
+            "RecordEpisodeStatistics under it, or give a function in place of the vector."
+        )
+    key = core.get_attr("_stats_key")[0] if each_has(envs, "_stats_key") else "episode"
+    has_lives = records and each_has(envs, "was_real_done")  # as Atari's usual wrapper has
 
     def with_recorded(reward: Any, terminated: Any, info: dict) -> tuple[Any, Any, dict]:
         ending = info.get("final_info", {})
         ending = ending if isinstance(ending, Mapping) and key in ending else info
         ended = ending.get(f"_{key}", np.zeros(len(reward), bool))
-        if SO_FAR not in info and PAID not in info:
-            if isinstance(ending.get(key), Mapping) and "r" in ending[key]:
-                info = info | {SO_FAR: ending[key]["r"], f"_{SO_FAR}": ended}
-            if records:
-                info = info | {GOES_ON: terminated & ~ended}
-        return reward, terminated, info
+        if isinstance(ending.get(key), Mapping) and "r" in ending[key]:
+            info = info | {SO_FAR: ending[key]["r"], f"_{SO_FAR}": ended}
+        return reward, terminated, info | ({GOES_ON: terminated & ~ended} if has_lives else {})
 
-    return lambda *given: with_recorded(*read(*given))
+    return read if above and not records else lambda *given: with_recorded(*read(*given))
 
 
 def is_ale(envs: Any) -> bool:

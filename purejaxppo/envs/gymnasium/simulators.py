@@ -11,13 +11,15 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from purejaxppo.envs.gymnasium import SimulatorError, described
-from purejaxppo.envs.gymnasium.layers import attribute, each_has
+from purejaxppo.envs.gymnasium.layers import each_has
 from purejaxppo.envs.gymnasium.masks import (
     MASK,
     MASK_NAMES,
     METHOD,
     flat_mask,
     is_in_observation,
+    masker_of,
+    masks_of,
     num_choices,
 )
 from purejaxppo.envs.gymnasium.scores import GOES_ON, PAID, SO_FAR, Reader, is_ale
@@ -76,7 +78,6 @@ class Simulators:
         self.envs, self.count, self._seen, self._reader = envs, envs.num_envs, seen, reader
         self._spec, self._mode = spec, _reset_mode(envs)
         self._choices = num_choices(envs.single_action_space)
-        self._ask_for_masks = _source_of_masks(envs) if reader else None
         self._columns: dict[Any, int | None] = dict.fromkeys(_NO_METRICS)
         self._columns |= {PAID: RETURN, STEPS: LENGTH, ENDING: LABEL}
         self._resting = self._never = np.zeros(self.count, bool)
@@ -94,6 +95,7 @@ class Simulators:
         if playing is not None:
             self._rest_only(np.arange(self.count) >= playing)
         obs, info = self._call(self.envs.reset, seed=seed)
+        self._ask_for_masks = _source_of_masks(self.envs) if self._read else None
         self._totals = np.zeros((self.count, INFO))
         self._deadline, self._idle, self._spoilt = deadline, self._never, self._never
         self._show(self._arrays(obs), self._mask(info), ~self._never)
@@ -267,8 +269,8 @@ def _source_of_masks(envs: Any) -> Callable[[Any], Any] | None:
     """For a vector environment that gives its masks elsewhere than in `info`."""
     if is_in_observation(envs.single_observation_space, envs.single_action_space):
         return lambda obs: obs[MASK]
-    if method := attribute(envs, METHOD):
-        return lambda _: method()
+    if masker := masker_of(envs):
+        return lambda _: masks_of(masker)
     return (lambda _: envs.unwrapped.call(METHOD)) if each_has(envs, METHOD) else None
 
 

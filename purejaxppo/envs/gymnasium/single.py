@@ -1,5 +1,6 @@
 """What goes around each single environment, so that all look alike to `Simulators`."""
 
+import copy
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +11,15 @@ from gymnasium import spaces
 
 from purejaxppo.envs.gymnasium import SimulatorError, described
 from purejaxppo.envs.gymnasium.layers import attribute, facts
-from purejaxppo.envs.gymnasium.masks import MASK, MASK_NAMES, METHOD, flat_mask, is_in_observation
-from purejaxppo.envs.gymnasium.scores import GOES_ON, SO_FAR, recorder_of, true_score
+from purejaxppo.envs.gymnasium.masks import (
+    MASK,
+    MASK_NAMES,
+    flat_mask,
+    is_in_observation,
+    masker_of,
+    masks_of,
+)
+from purejaxppo.envs.gymnasium.scores import GOES_ON, SO_FAR, game_of, recorded_score, recorder_of
 from purejaxppo.nesting import flat
 
 ENDING = "ending"  # in `info`, where it is no metric
@@ -27,29 +35,41 @@ class Plain(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
-        self._recorder, self._masks = recorder_of(env), attribute(env, METHOD)
+        self._recorder, self._masker = recorder_of(env), None
         self._shows_mask = is_in_observation(env.observation_space, env.action_space)
+        self._next: tuple | None = None  # a reset that has been made already
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
-        # A vector environment hands on what is left of its own options, which is an empty dict.
-        obs, info = self.env.reset(seed=seed, options=options or None)
-        return obs, self._with_mask(obs, info, over=False)
+        made, self._next = self._next, None
+        if made is None or seed is not None:
+            # A vector environment hands on what is left of its own options: an empty dict.
+            made = self.env.reset(seed=seed, options=options or None)
+        self._masker = self._masker or masker_of(self.env)  # which a reset may have set up
+        return made[0], self._with_mask(made[0], made[1], over=False)
 
     def step(self, action: Any) -> tuple:
         obs, reward, terminated, truncated, info = self.env.step(action)
         if self._recorder or "episode" in info:
-            info = info | true_score(self._recorder, terminated, info)
-        if info or self._masks or self._shows_mask:
+            score, ended = recorded_score(self._recorder, info)
+            info = info if score is None else info | {SO_FAR: score}
+            if self._recorder and terminated and not (ended or truncated):
+                obs, info = copy.deepcopy(obs), info | {GOES_ON: float(self._goes_on())}
+        if info or self._masker or self._shows_mask:
             info = self._with_mask(obs, info, terminated or truncated)
         return obs, reward, terminated, truncated, info
+
+    def _goes_on(self) -> bool:
+        """A wrapper has ended the episode. Only its reset shows whether the game ends with it."""
+        game, self._next = game_of(self._recorder), self.env.reset()
+        return game_of(self._recorder) is game
 
     def _with_mask(self, obs: Any, info: dict, over: Any) -> dict:
         if name := next((x for x in MASK_NAMES if x in info), None):
             mask = info[name]
         elif self._shows_mask:
             mask = obs[MASK]
-        elif self._masks is not None and not over:
-            mask = self._masks() if callable(self._masks) else self._masks
+        elif self._masker and not over:
+            mask = masks_of(self._masker)
         else:
             return info
         return info | {MASK: flat_mask(mask, self.action_space)}

@@ -87,10 +87,11 @@ class Source:
 
     def __post_init__(self) -> None:
         refuse_untrusted(self.env_params, safe=())
-        if not self.is_whole:
+        if not self.is_ready:
             defaults = self._defaults()
             meant = {k: like_default(k, x, defaults.get(k)) for k, x in self.env_params.items()}
             object.__setattr__(self, "env_params", meant)
+        if not self.is_whole:
             return
         given = {
             "env_params": self.env_params and self.is_ready,
@@ -144,7 +145,11 @@ class Source:
         return {k: float(x) for k, x in values.items() if isinstance(kinds[k], float)}
 
     def _defaults(self) -> dict[str, Any]:
-        maker: Any = spec_of(self.env).entry_point if isinstance(self.env, str) else self.env
+        maker: Any = self.env
+        if isinstance(maker, str):
+            maker = (
+                spec_of(maker).vector_entry_point if self.is_whole else spec_of(maker).entry_point
+            )
         with explained():
             maker = load_env_creator(maker) if isinstance(maker, str) else maker
         return {k: x.default for k, x in inspect.signature(maker).parameters.items()}

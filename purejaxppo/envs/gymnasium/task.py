@@ -55,6 +55,11 @@ class GymnasiumTask(Task):
         return self.seen.names
 
     @property
+    def stacked(self) -> Collection[str] | bool:
+        histories = (x["History"]["keys"] or True for x in self.wrappers if "History" in x)
+        return next(histories, bool(self.env.stacks_frames))
+
+    @property
     def masked(self) -> bool:  # type: ignore[override]
         return self.seen.masks
 

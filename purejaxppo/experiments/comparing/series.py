@@ -43,7 +43,7 @@ class Series:
     metrics: Callable[[], Sequence[str]]
     read: Callable[[str], Curve]
     scoring: Scoring | None = None  # of the scores
-    standings: np.ndarray | None = None  # [seeds], in a game against the rest of its sweep
+    standings: np.ndarray | None = None  # [seeds], which rank it within its sweep, in their place
     entrant: Callable[[], Entrant] | None = None
     label: str = ""
 
@@ -203,7 +203,15 @@ def _scores(series: Sequence[Series]) -> tuple[dict[Series, np.ndarray], str]:
     if ranked is None:
         return dict(zip(series, scores, strict=True)), _words(series)
     actions = " or ".join(dict.fromkeys(x.actions for x in kinds))
-    return dict(zip(series, ranked, strict=True)), f"{actions} against each other"
+    return dict(zip(series, ranked, strict=True)), actions + " against each other" * _is_game(
+        series
+    )
+
+
+def _is_game(series: Sequence[Series]) -> bool:
+    """Scores from before format 3 do not say so."""
+    known = any(x.scoring and x.scoring.is_game for x in series)
+    return known or any(x.settings["eval_opponent"] or x.env.startswith("pgx/") for x in series)
 
 
 def _words(series: Sequence[Series]) -> str:

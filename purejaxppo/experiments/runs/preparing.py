@@ -1,6 +1,9 @@
 """What `run` and `resume` both do before the loop."""
 
-from collections.abc import Sequence
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from purejaxppo.config.config import Config
 from purejaxppo.experiments import memory
@@ -9,6 +12,8 @@ from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.experiments.progress import Progress
 from purejaxppo.experiments.runs.banner import banner
 from purejaxppo.experiments.runs.loop import Callback
+from purejaxppo.experiments.saving.folder import MANIFEST, Manifest, write_manifest
+from purejaxppo.experiments.saving.parts import steady
 from purejaxppo.train.build import Parts, any_learner
 from purejaxppo.train.evaluator import Evaluator
 
@@ -30,3 +35,16 @@ def checked_callbacks(callbacks: Sequence[Callback]) -> Sequence[Callback]:
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
         raise ValueError(f"callbacks must be a list of functions, not {callbacks!r}.")
     return callbacks
+
+
+@contextlib.contextmanager
+def watching_parts(
+    folder: Path, manifest: Manifest, before: dict, record: Callable
+) -> Iterator[None]:
+    """What training itself changes in the user's parts must not keep them from resuming."""
+    try:
+        yield
+    finally:
+        parts = steady(manifest.parts, before, record())
+        if parts != manifest.parts and (folder / MANIFEST).exists():
+            write_manifest(folder, dataclasses.replace(manifest, parts=parts))

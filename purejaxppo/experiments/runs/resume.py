@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -21,6 +22,7 @@ from purejaxppo.experiments.runs.preparing import (
     announced_runs,
     checked_callbacks,
     compile_within_memory,
+    watching_parts,
 )
 from purejaxppo.experiments.runs.recorder import Recorder
 from purejaxppo.experiments.runs.result import Result
@@ -75,9 +77,8 @@ def resume(
     if is_only_a_policy(folder):
         raise _no_checkpoint(folder, "a sweep's best policy")
     _check_parts(folder, manifest.own_parts, given_parts(parts))
-    with as_saved():
-        given = of_run(parts, before.env_params, manifest.parts.get(ENVIRONMENT))
-    _check_fields(folder, manifest.parts, given)
+    record = functools.partial(of_run, parts, before.env_params, manifest.parts.get(ENVIRONMENT))
+    _check_fields(folder, manifest.parts, given := record())
     is_older = manifest.format < 3
     manifest = dataclasses.replace(manifest, parts=manifest.parts | given, format=FORMAT)
     changes = {"total_timesteps": total_timesteps, "num_devices": num_devices, "kernels": kernels}
@@ -120,6 +121,7 @@ def resume(
             recorder = None
             if hosts.leads():
                 write_run(folder, cfg, manifest)
+                stack.enter_context(watching_parts(folder, manifest, given, record))
                 recorder = Recorder(stack, folder, parallel, logging, last)
         loop = RunLoop(
             parallel, state, done, manifest, folder, recorder, shown, callbacks, keep_metrics

@@ -1,6 +1,7 @@
 """`run`: get a folder, the compiled programs and a state ready, and hand them to the loop."""
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -17,6 +18,7 @@ from purejaxppo.experiments.runs.preparing import (
     announced_runs,
     checked_callbacks,
     compile_within_memory,
+    watching_parts,
 )
 from purejaxppo.experiments.runs.recorder import Recorder
 from purejaxppo.experiments.runs.result import Result
@@ -68,11 +70,12 @@ def run(
     cfg, numbers = hosts.over_all_hosts(as_config(cfg)), seed_range(seed, seeds)
     if wandb is not None and out is None:
         raise ValueError("wandb= keeps its files in the run's folder: give out= too.")
+    record = functools.partial(of_run, parts, cfg.env_params)
     manifest = Manifest(
         seed=numbers.start,
         seeds=len(numbers),
         own_parts=given_parts(parts),
-        parts={} if out is None else of_run(parts, cfg.env_params),
+        parts={} if out is None else record(),
         checkpoint_every=optional(LONG_COUNT).apply("checkpoint_every", checkpoint_every),
         wandb=None if wandb is None else wandb_names(wandb),
     )
@@ -88,6 +91,7 @@ def run(
             if own:
                 stack.enter_context(locked(own))
                 refuse_if_taken(own)
+                stack.enter_context(watching_parts(own, manifest, manifest.parts, record))
         try:
             with hosts.together():
                 if own:  # first, so that the run can be resumed from its first seconds on

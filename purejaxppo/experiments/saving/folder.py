@@ -100,8 +100,12 @@ def is_only_a_policy(folder: Path) -> bool:
     return (folder / POLICY).exists() and not any((folder / x).exists() for x in _OF_TRAINING)
 
 
-def write_run(folder: Path, cfg: Config, manifest: Manifest) -> None:
+def write_manifest(folder: Path, manifest: Manifest) -> None:
     write_text(folder / MANIFEST, json.dumps(dataclasses.asdict(manifest), indent=2) + "\n")
+
+
+def write_run(folder: Path, cfg: Config, manifest: Manifest) -> None:
+    write_manifest(folder, manifest)
     write_text(folder / CONFIG, as_yaml(cfg))  # last: from here on, the folder is a run
 
 

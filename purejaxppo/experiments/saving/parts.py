@@ -1,54 +1,41 @@
 """Users' own parts by their names and fields, so that a folder never mixes the work of two.
 
-Nothing here is ever imported or rebuilt. A change inside a named function cannot be noticed.
+A change in the code of a class or of a named function cannot be noticed.
 """
 
-import dataclasses
-import enum
-import functools
 import inspect
-import json
-import os
-import sys
-import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
-
-import gymnasium
-import jax
-import numpy as np
 
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.gymnasium.source import is_gymnasium
 from purejaxppo.envs.parameters import dataclass_parameters, parameters
 from purejaxppo.envs.registry import as_env, name_of
 from purejaxppo.envs.wrapper import layers
-from purejaxppo.experiments.saving.arrays import flattened
-from purejaxppo.networks.policy import Policy
+from purejaxppo.experiments.saving.fingerprints import contents, fingerprint, of_contents
 from purejaxppo.train.build import Parts
 
 ENVIRONMENT = "the environment"
+_HOW_IT_RUNS = ("num_envs", "vectorization_mode", "vector_kwargs")  # of `gymnasium.make_vec`
 _FUNCTIONS = ("optimizer", "extra_loss", "update_rule", "randomize")
-_LONGEST = 200  # characters of a value, beyond which a checksum stands for it
-_DEEPEST = 6
 
 
 def recorded(objects: Mapping[str, Any], parts: Parts, left_out: Collection[str]) -> dict[str, Any]:
     """As a file can hold them. `objects` are environments, and `left_out` has names of a sweep."""
-    found: dict[str, Any] = {}
+    values: dict[str, Any] = {}
     for name, env in objects.items():
-        own: Any = _of_environment(env).items()
-        found |= {f"{name}'s {k}": x for k, x in own if f"env_params.{k}" not in left_out}
-    for role, module in dataclass_parameters(parts.get("agent")).items():
-        found[f"the {role}"] = type(module).__name__
-        own = _fields(module).items() if not _is_code(module) else [("maker", module)]
-        found |= {f"the {role}'s {k}": x for k, x in own if k != "parent"}
+        own = _of_environment(env).items()
+        values |= {f"{name}'s {k}": x for k, x in own if f"env_params.{k}" not in left_out}
     extensions = parts.get("extensions")
     for name, extension in extensions.items() if isinstance(extensions, Mapping) else ():
-        found[f"the extension {name}"] = type(extension).__name__
-        found |= {f"{name}.{k}": x for k, x in _fields(extension).items()}
-    found |= {f"the {name}": part for name in _FUNCTIONS if (part := parts.get(name)) is not None}
-    return {name: _brief(_described(x)) for name, x in found.items() if name not in left_out}
+        values[f"the extension {name}"] = type(extension).__name__
+        values |= {f"{name}.{k}": x for k, x in contents(extension).items()}
+    values |= {f"the {name}": part for name in _FUNCTIONS if (part := parts.get(name)) is not None}
+    each = [fingerprint(name, x) for name, x in values.items() if name not in left_out]
+    for role, module in dataclass_parameters(parts.get("agent")).items():
+        each += [{f"the {role}": type(module).__name__}, of_contents(f"the {role}", module)]
+        each += [fingerprint(f"the {role}'s maker", module)] if hasattr(module, "__name__") else []
+    return {name: x for found in each for name, x in found.items()}
 
 
 def of_run(parts: Parts, env_params: Collection[str], before: Any = None) -> dict[str, Any]:
@@ -66,13 +53,16 @@ def of_run(parts: Parts, env_params: Collection[str], before: Any = None) -> dic
     return {ENVIRONMENT: name} | recorded({name: env}, parts, left_out)
 
 
+def steady(saved: Mapping[str, Any], before: Mapping[str, Any], after: Mapping[str, Any]) -> dict:
+    """`saved`, without what changed by itself during training, as a log or a counter does."""
+    return {name: x for name, x in saved.items() if before.get(name) == after.get(name)}
+
+
 def as_settings(found: Mapping[str, Any]) -> dict[str, str]:
     """The parts' names, for labels."""
-    names = {k.removeprefix("the "): x for k, x in found.items() if k.startswith("the ")}
-    kept = (
-        k for k, x in names.items() if "'s " not in k and k != "environment" and x != "NoneType"
-    )
-    return {name.removeprefix("extension "): str(names[name]) for name in kept}
+    names = {k: x for k, x in found.items() if k.startswith("the ") and "'s " not in k}
+    kept = {k: x for k, x in names.items() if k != ENVIRONMENT and x != "NoneType"}
+    return {k.removeprefix("the ").removeprefix("extension "): str(x) for k, x in kept.items()}
 
 
 def _of_environment(env: Any) -> dict[str, Any]:
@@ -80,105 +70,13 @@ def _of_environment(env: Any) -> dict[str, Any]:
         return {}
     if not is_gymnasium(env):
         each = layers(env := as_env(env, {}))
-        if isinstance(inner := each[-1], Adapter):
-            return inner.arguments | parameters(env)
-        kinds = {"layers": list(map(type, each))} if each[1:] else {}
-        return kinds | _fields(inner) | parameters(env)
+        kinds = {"layers": [type(x).__name__ for x in each]} if each[1:] else {}
+        inner = each[-1].arguments if isinstance(each[-1], Adapter) else contents(each[-1])
+        return kinds | inner | parameters(env)
     if not callable(env):  # a vector environment
-        spec = getattr(env.unwrapped, "spec", None)
-        return {"id": getattr(spec, "id", None), **getattr(spec, "kwargs", {})}
+        spec, makers = (getattr(env.unwrapped, name, None) for name in ("spec", "env_fns"))
+        if spec is None:
+            return {"maker": makers[0]} if isinstance(makers, Sequence) else {}
+        return {"id": spec.id} | {k: x for k, x in spec.kwargs.items() if k not in _HOW_IT_RUNS}
     arguments = {k: x.default for k, x in inspect.signature(env).parameters.items()}
-    more = {"arguments": env.args} if isinstance(env, functools.partial) else {}
-    return arguments | more | ({"code": env} if name_of(env) == "<lambda>" else {})
-
-
-def _fields(thing: Any) -> dict[str, Any]:
-    """A dataclass's, or else what its constructor took and kept. Other attributes may be caches."""
-    if dataclasses.is_dataclass(thing):
-        return dataclass_parameters(thing)
-    makers = [vars(kind).get("__init__") for kind in type(thing).__mro__]
-    taken = [k for x in makers if inspect.isfunction(x) for k in inspect.signature(x).parameters]
-    held = getattr(thing, "__dict__", {})
-    kept = ((k, held[x]) for k in taken for x in (k, f"_{k}") if x in held)
-    # A list or a dict that it was given may be a log that it writes to.
-    return {name: x for name, x in kept if not isinstance(x, list | dict | set) or _are_plain(x)}
-
-
-def _are_plain(values: Any) -> bool:
-    items = values.values() if isinstance(values, dict) else values
-    return bool(items) and all(isinstance(x, int | float | str | list | tuple) for x in items)
-
-
-def _described(value: Any, depth: int = 0) -> Any:
-    def inner(x: Any) -> Any:
-        return _described(x, depth + 1)
-
-    if isinstance(value, enum.Enum | os.PathLike | np.dtype | bytes | range | gymnasium.Space):
-        return str(value)
-    if isinstance(value, str | int | float | None):
-        return value if value == value else "nan"
-    if isinstance(value, np.ndarray | np.generic | jax.Array):
-        array = np.asarray(flattened([value])["0"])
-        array = array.astype(np.float32) if array.dtype.kind in "fV" else array
-        if array.size <= 16 or array.dtype == object:
-            return inner(array.tolist())
-        return f"an array of shape {array.shape} with checksum {zlib.crc32(array.tobytes())}"
-    if isinstance(value, Policy):
-        return inner(flattened(value.params))
-    if depth > _DEEPEST:
-        return type(value).__name__
-    if isinstance(value, Mapping):
-        return {str(k): inner(value[k]) for k in sorted(value, key=str)}
-    if isinstance(value, list | tuple | set | frozenset):
-        return list(
-            map(inner, value if isinstance(value, list | tuple) else sorted(value, key=str))
-        )
-    if isinstance(value, functools.partial):
-        return _call(inner(value.func), inner(value.args), inner(value.keywords))
-    if _is_code(value):
-        return _call(_name(value), inner(list(_lambda_text(value))), inner(_closed_over(value)))
-    return _call(type(value).__name__, [], inner(_fields(value)))
-
-
-def _is_code(value: Any) -> bool:
-    return callable(value) and hasattr(value, "__name__")
-
-
-def _name(code: Any) -> str:
-    """With its package, if that is installed. A user's own file may be `__main__`, or renamed."""
-    package = str(getattr(code, "__module__", "")).partition(".")[0]
-    is_installed = "-packages" in (getattr(sys.modules.get(package), "__file__", None) or "")
-    return f"{package}.{code.__name__}" if is_installed else code.__name__
-
-
-def _lambda_text(code: Any) -> Iterator[Any]:
-    """All have one name, so what they mention must tell them apart."""
-    if code.__name__ == "<lambda>":
-        for name in code.__code__.co_names:
-            held = code.__globals__.get(name)
-            yield held if isinstance(held, int | float | str) or _is_code(held) else name
-        yield from (x for x in code.__code__.co_consts if isinstance(x, int | float | str))
-
-
-def _closed_over(code: Any) -> dict[str, Any]:
-    """The values that a user's function was made with."""
-    if not inspect.isfunction(code) or "." in _name(code):
-        return {}
-    cells = inspect.getclosurevars(code).nonlocals
-    defaults = {k: x.default for k, x in inspect.signature(code).parameters.items()}
-    given = {k: x for k, x in {**cells, **defaults}.items() if x is not inspect.Parameter.empty}
-    fixed = int, float, str, tuple, np.ndarray, jax.Array
-    return {
-        k: x for k, x in given.items() if isinstance(x, fixed) or (_is_code(x) and x is not code)
-    }
-
-
-def _call(name: Any, arguments: list, keywords: dict) -> str:
-    given = [*map(str, arguments), *(f"{k}={x}" for k, x in keywords.items())]
-    return f"{name}({', '.join(given)})" if given else str(name)
-
-
-def _brief(value: Any) -> Any:
-    if isinstance(value, list | dict) and len(text := json.dumps(value)) > _LONGEST:
-        return f"{str(value)[:40]}... with checksum {zlib.crc32(text.encode())}"
-    return value
+    return contents(env) | arguments | ({"code": env} if name_of(env) == "<lambda>" else {})

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from purejaxppo.config.config import Config
-from purejaxppo.config.formats import as_when_saved
+from purejaxppo.config.formats import as_when_saved, with_own_repeat
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.experiments.sweeps.plan import (
     WITHOUT_EFFECT,
@@ -64,7 +64,7 @@ def respelled(new: Plan, old: Plan) -> Plan:
 def as_first_meant(new: Plan, old: Plan) -> Plan:
     """For a sweep from before format 3, which the call that began it must still go on with."""
     bases = {env: as_when_saved(x, old.bases.get(env, old.base)) for env, x in new.bases.items()}
-    return dataclasses.replace(new, bases=bases)
+    return dataclasses.replace(new, bases=bases, settings=list(map(with_own_repeat, new.settings)))
 
 
 def bare_name(env: str) -> str:
@@ -85,11 +85,13 @@ def check_comparable(folder: Path, old: Plan, new: Plan, one_config: bool) -> No
         refuse_differences(folder, theirs, ours)
 
 
-def refuse_differences(folder: Path, theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
+def refuse_differences(
+    folder: Path, theirs: Mapping[str, Any], ours: Mapping[str, Any], hint: str = ""
+) -> None:
     for name in {**ours, **theirs}:
         if name not in theirs or name not in ours or theirs[name] != ours[name]:
             there, here = (repr(x[name]) if name in x else "not set" for x in (theirs, ours))
             raise ValueError(
                 f"{folder} holds a sweep whose runs would not compare with these: {name} is "
-                f"{there} there, and {here} here. Put that back, or choose another folder."
+                f"{there} there, and {here} here. Put that back, or choose another folder.{hint}"
             )

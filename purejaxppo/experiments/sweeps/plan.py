@@ -12,7 +12,7 @@ import numpy as np
 
 from purejaxppo.config.config import CONTINUOUS, FIELDS, Config, check_names
 from purejaxppo.config.files import as_data
-from purejaxppo.config.formats import saved_config
+from purejaxppo.config.formats import saved_config, with_own_repeat
 from purejaxppo.config.frozen import FrozenDict, plain
 from purejaxppo.config.mappings import merged
 from purejaxppo.config.ranges import FORMS, as_range
@@ -48,9 +48,11 @@ class Plan:
         """The inverse of `as_data`."""
         own, (seed, seeds) = data.get("configs", {}), data["seeds"]
         bases = {env: saved_config(own.get(env, data["config"])) for env in data["environments"]}
-        if data.get("deterministic") is False:  # before format 3
-            bases = {env: cfg.replace(eval_actions="sample") for env, cfg in bases.items()}
         settings = [{k: _canonical(k, x) for k, x in each.items()} for each in data["settings"]]
+        if "deterministic" in data:  # before format 3
+            how = "mode" if data["deterministic"] else "sample"
+            bases = {env: cfg.replace(eval_actions=how) for env, cfg in bases.items()}
+            settings = list(map(with_own_repeat, settings))
         if not trust:
             bases = {env: untrusted_config(cfg) for env, cfg in bases.items()}
             for setting in settings:

@@ -94,4 +94,7 @@ def check_parts(folder: Path, saved: Described, own_parts: list[str], numbers: M
     theirs, ours = (sorted(set(x) - {"env"}) for x in (saved.own_parts, own_parts))
     refuse_differences(folder, {"the list of own parts": theirs}, {"the list of own parts": ours})
     both = saved.numbers.keys() & numbers.keys()
-    refuse_differences(folder, *({k: x[k] for k in sorted(both)} for x in (saved.numbers, numbers)))
+    there, here = ({k: x[k] for k in sorted(both)} for x in (saved.numbers, numbers))
+    refuse_differences(
+        folder, there, here, f" If the two mean the same, delete that entry from {SWEEP}."
+    )

@@ -17,11 +17,11 @@ from purejaxppo.experiments.comparing.series import SCORE, Curve, Series, finals
 from purejaxppo.experiments.logs.rows import curve_metric
 from purejaxppo.experiments.saving.parts import as_settings
 from purejaxppo.experiments.saving.scoring import Scoring
-from purejaxppo.experiments.sweeps.best import Best, as_policies, fresh_scores
+from purejaxppo.experiments.sweeps.best import Best, fresh_scores
 from purejaxppo.experiments.sweeps.groups import Group
 from purejaxppo.experiments.sweeps.growth import bare_name
-from purejaxppo.experiments.sweeps.matches import entrant
 from purejaxppo.experiments.sweeps.plan import Plan, flat_settings
+from purejaxppo.experiments.sweeps.ranking import entrant, group_of, policies_of
 from purejaxppo.experiments.sweeps.store import Outcome, Store
 from purejaxppo.files import PathLike
 from purejaxppo.maths.estimates import Estimate, iqm, probability_of_improvement
@@ -44,7 +44,7 @@ class Sweep:
         score = Score(*np.transpose([outcome.score for outcome in outcomes]).reshape(3, *shape))
         self._lowest = score.lowest.min(axis=(1, 2), keepdims=True)
         self._played, self._standings = score.among(self._lowest), store.standings
-        # In a game, what ranks is how the settings did against each other.
+        # In a game, for one, what ranks is how the settings did against each other.
         self._raw = np.array(
             [self._standings.get(*x) for x in zip(self.envs, self._played, strict=True)]
         )
@@ -259,8 +259,8 @@ class Sweep:
 
     def _rescored(self, env: int, setting: int) -> Best:
         plan, cell = self._plan, env * len(self._plan.settings) + setting
-        group, cfg = next(x for x in self._groups() if cell in x.overrides), plan.cells[cell].cfg
-        policies = as_policies(group, cfg, self._store.policies(plan.runs(cell)))
+        group, cfg = group_of(self._groups(), cell), plan.cells[cell].cfg
+        policies = policies_of(self._groups(), self._store, cell)
         fresh = fresh_scores(group, policies, plan.seeds).among(self._lowest[env].item())
         diverged = self._diverged[env, setting]
         score = iqm([np.where(diverged, min(self._played[env].min(), *fresh), fresh)])

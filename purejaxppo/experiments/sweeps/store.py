@@ -9,7 +9,7 @@ import itertools
 import json
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from purejaxppo.experiments.saving.folder import (
     refuse_if_taken,
     versions,
 )
+from purejaxppo.experiments.saving.parts import steady
 from purejaxppo.experiments.saving.scoring import Scoring
 from purejaxppo.experiments.sweeps.plan import Plan, identities_in
 from purejaxppo.experiments.sweeps.unfinished import Unfinished
@@ -92,18 +93,27 @@ class Store:
         self.diverged = sum(outcome.diverged for outcome in self.outcomes.values())
 
     @contextlib.contextmanager
-    def growing_to(self, plan: Plan, numbers: dict[str, Any]) -> Iterator[None]:
-        """The plan is written at once, for a kill. If the block refuses it, it is taken back."""
+    def growing_to(self, plan: Plan, numbers: dict, record: Callable[[], dict]) -> Iterator[None]:
+        """The plan is written at once, for a kill. If the block refuses it, it is taken back.
+
+        `numbers` are what `record` gave for the user's parts before.
+        """
         path, before = self.folder / SWEEP, self.described
         text = path.read_text(encoding="utf-8") if before.plans else None
         if not (before.plans and before.plans[-1].as_data() == plan.as_data()):
             self.described = before._replace(plans=[*before.plans, plan], widths={})
-        self.described = self.described._replace(numbers=before.numbers | numbers)
+        if before.first_format >= 3:  # or nothing says that the older runs had these too
+            self.described = self.described._replace(numbers=before.numbers | numbers)
         self.serve(plan)
         work = set((self.folder / BATCHES).glob("*"))
         try:
             self._write_described()
-            yield
+            try:
+                yield
+            finally:
+                kept = steady(self.described.numbers, numbers, record())
+                self.described = self.described._replace(numbers=kept)
+                self._write_described()
         except Exception:
             if set((self.folder / BATCHES).glob("*")) == work:
                 path.unlink(missing_ok=True) if text is None else write_text(path, text)
@@ -131,7 +141,7 @@ class Store:
 
     @property
     def standings(self) -> dict[str, np.ndarray]:
-        """For each environment that is a game, [settings, seeds] from their matches."""
+        """Those that `ranking.rank` gave, if they are of these runs."""
         if not (self.folder / STANDINGS).is_file():
             return {}
         header, arrays = read_archive(self.folder / STANDINGS)

@@ -1,6 +1,7 @@
 """`sweep`: from settings and seeds to finished runs."""
 
 import contextlib
+import functools
 import os
 import shutil
 import tempfile
@@ -22,8 +23,8 @@ from purejaxppo.experiments.sweeps.batches import BatchLoop, started
 from purejaxppo.experiments.sweeps.groups import Group, make_groups
 from purejaxppo.experiments.sweeps.growth import as_first_meant, check_comparable, grown, respelled
 from purejaxppo.experiments.sweeps.loading import way_to_go_on
-from purejaxppo.experiments.sweeps.matches import play_league
 from purejaxppo.experiments.sweeps.plan import Plan
+from purejaxppo.experiments.sweeps.ranking import rank
 from purejaxppo.experiments.sweeps.report import write_report
 from purejaxppo.experiments.sweeps.request import Request, check_parts
 from purejaxppo.experiments.sweeps.result import Sweep
@@ -95,7 +96,8 @@ def sweep(
         saved = (folder / SWEEP).exists()
         described = read_described(folder, trust) if saved else Described([], own_parts, {})
         left_out = [*plan.names, *(f"env_params.{name}" for name in plan.base.env_params)]
-        numbers = recorded(objects, parts, left_out)
+        record = functools.partial(recorded, objects, parts, left_out)
+        numbers = record()
         if saved:
             plan = respelled(plan, described.plans[-1])
             if described.first_format < 3:
@@ -110,12 +112,12 @@ def sweep(
 
         shown = Progress(progress)
         with _saying_how_to_go_on(shown, None if scratch else folder):
-            with store.growing_to(plan, numbers):
+            with store.growing_to(plan, numbers, record):
                 groups = make_groups(plan, objects, parts)
                 for group in groups:  # every mistake shows before the first compilation
                     check_one_fits(group, budget)
                 _train(plan, groups, store, shown, max_batch, budget)
-            store.keep_standings(play_league(groups, store))
+            store.keep_standings(rank(groups, store))
         result = Sweep(plan, lambda: groups, store)
         if out is not None:
             first_is_own = ["env"] * (next(iter(objects.values())) is not None)
