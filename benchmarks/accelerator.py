@@ -1,4 +1,8 @@
-"""The benchmark for a GPU, in a few minutes and with no network: `make bench-gpu`."""
+"""The benchmark for a GPU, in a few minutes and with no network: `make bench-gpu`.
+
+It needs `.venv` and `.venv-peers`, each with JAX's plugin for the device. The sides compile at the
+same time, one on each core, and then each is timed alone.
+"""
 
 import argparse
 import json

@@ -49,7 +49,8 @@ def recalled(cfg: Config, seeds: range) -> tuple[list[float], float]:
         began = time.perf_counter()
         policy = jax.block_until_ready(train(jax.random.key(seed))).policy
         seconds.append(time.perf_counter() - began)
-        shares.append(float(evaluate(policy, Recall(), jax.random.key(0)).returns.mean()))
+        played = evaluate(policy, Recall(), jax.random.key(0), deterministic=True)
+        shares.append(float(played.returns.mean()))
     return shares, statistics.median(seconds)
 
 

@@ -120,7 +120,7 @@ def judged(name: str, policy: Any) -> str:
     if name == "kuhn_poker":
         bets = jax.jit(lambda obs: policy.distribution(obs, action_mask=np.ones(2))[0].probs[0])
         return f"exploitability {exploitability(lambda obs: float(bets(obs))):.4f}"
-    how = {"num_episodes": 2000, "opponent": "random"}
+    how = {"num_episodes": 2000, "opponent": "random", "deterministic": True}
     random = (evaluate(policy, f"pgx/{name}", jax.random.key(0), **how).returns > 0).mean()
     search = share_won(lambda *seen: int(act(*seen)), GAMES)
     return f"wins {random:.1%} against random play, and {search:.0%} against the search"

@@ -58,7 +58,8 @@ def purejaxppo(env: str) -> Runner:
     @jax.jit
     def score(state: Any, steps: int) -> jax.Array:
         key = jax.random.key(steps)
-        return evaluate(learner.policy(state), env, key, num_episodes=EPISODES).returns.mean()
+        policy = learner.policy(state)
+        return evaluate(policy, env, key, num_episodes=EPISODES, deterministic=True).returns.mean()
 
     def runner(seed: int) -> Iterator:
         state = init(jax.random.key(seed))

@@ -1,4 +1,7 @@
-"""Train the presets, and write their page and its curves: `make results`."""
+"""Train the presets, and write their page and its curves: `make results`.
+
+Each measurement is kept in `runs/results/`, and is repeated only when its settings have changed.
+"""
 
 import argparse
 import json

@@ -3,6 +3,8 @@
 Only JAX knows what becomes of a traced program, so this is a primitive with a rule for each case.
 `lax.platform_dependent` would trace the definition even where it is not needed, which takes as
 long as the kernels save in compiling, and it cannot tell an export from a run.
+
+Kernels for another device would be a second `Library` for that platform, with the same handlers.
 """
 
 from collections.abc import Callable, Sequence
