@@ -47,7 +47,7 @@ _GOALS = [
     _long("SpaceInvaders-MinAtar", 170, 5_000_000, "about 168 at 10M (PureJaxRL's plots)"),
     _long("Asterix-MinAtar", 20, 5_000_000, "15 at 10M (gymnax's baselines)", range(20, 25)),
     _long("Freeway-MinAtar", 58, 5_000_000, "58 at 10M (gymnax's baselines)"),
-    _long("hopper", 1500, 10_000_000, "about 1,450 at 50M (PureJaxRL's plots)", range(10, 13)),
+    _long("hopper", 1500, 10_000_000, "about 1,450 at 50M (PureJaxRL's plots)", range(10, 20)),
     Goal("inverted_pendulum"),
     Goal("playground/CartpoleBalance", range(10, 15)),
     Goal("jumanji/Snake-v1"),
