@@ -25,6 +25,7 @@ class Loop(abc.ABC):
         self.cfg = parallel.learner.cfg
         self.evaluation: Evaluation | None = None  # of `state`, if it has had one
         self.failure: Exception | None = None  # which is raised once all is saved
+        self.interrupted = False  # by a signal or a failure, in any process
         self.saved_at = time.monotonic()
 
     @abc.abstractmethod
@@ -45,6 +46,7 @@ class Loop(abc.ABC):
             self._train(every, signals)
             yield
             self.parallel.close(self.failure)
+            self.interrupted = bool(hosts.highest(any([self.failure, signals]))[0])
         if self.failure:
             raise self.failure
 

@@ -124,7 +124,7 @@ def test_check_env_names_a_fault(env, fault):
         (lambda now: {"terminated": now.truncated}, "terminated after 6 steps"),
         (lambda now: {"reward": 0}, "Every reward was 0"),
         (lambda now: {"obs": jnp.zeros(1)}, "never changed"),
-        (lambda now: {"obs": {"x": now.obs, "action_mask": jnp.ones(2)}}, "masks nothing"),
+        (lambda now: {"obs": {"x": now.obs, "action_mask": jnp.ones(3)}}, "masks nothing"),
     ],
 )
 def test_check_env_warns_of_a_doubt(change, doubt):

@@ -34,7 +34,9 @@ def on_one_and_on_many(cfg, devices, **parts):
     state, rollout = jax.jit(lambda key: many.collect(many.init(key)))(KEY)
     found = jax.jit(many.update)(state, rollout)
     assert_equal_replicas(found[0])
-    return state, jax.jit(one.update)(*jax.device_get((state, rollout))), found
+    wanted = jax.jit(one.update)(*jax.device_get((state, rollout)))
+    # An update leaves the instances alone, and a broken one holds NaN.
+    return state, *((x.replace(instances=None), metrics) for x, metrics in (wanted, found))
 
 
 def own_loss(params, minibatch, outputs, key):

@@ -1,5 +1,6 @@
 """A run's loop: progress, logs, callbacks, the best policy and the last evaluation."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 from purejaxppo.experiments import hosts
+from purejaxppo.experiments.interrupts import deferred
 from purejaxppo.experiments.logs.rows import Columns
 from purejaxppo.experiments.loop import Loop
 from purejaxppo.experiments.parallel import ParallelRuns
@@ -54,8 +56,11 @@ class RunLoop(Loop):
                 self._say_how_it_ended(diverged)
         # The user's own simulator may be a machine, which must not move unasked.
         may_play = self.cfg.eval_every or not self.parallel.learner.task.is_own_simulator
-        if may_play and (self._folder or hosts.highest(self._progress.shown)[0]):
-            self._end_with_an_evaluation()
+        is_due = may_play and not self.interrupted
+        if is_due and (self._folder or hosts.highest(self._progress.shown)[0]):
+            # The run is saved, so Ctrl-C may act at once, unless other processes would wait.
+            with deferred() if jax.process_count() > 1 else contextlib.nullcontext():
+                self._end_with_an_evaluation()
         history = joined(self._metrics), joined(self._evals)
         played = (lambda: joined([self.evaluate()])) if may_play else (lambda: None)
         run = self.cfg, self._folder, self.done, diverged
@@ -100,7 +105,6 @@ class RunLoop(Loop):
             self._recorder.best.offer(Score.of(evaluation, self.cfg.score), policies, self.done)
 
     def _end_with_an_evaluation(self) -> None:
-        """The run is saved by now, so Ctrl-C may stop this at once."""
         is_new, evaluation = self.evaluation is None, self.evaluate()
         if is_new and self.cfg.eval_every and self.done % self.cfg.eval_every:
             self._offer_as_best(evaluation)
