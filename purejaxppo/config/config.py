@@ -195,7 +195,7 @@ class Config:
     layer_norm: bool = _fixed(False, FLAG, "Layer normalisation before each activation.")
     share_torso: bool = _fixed(False, FLAG, "One torso and memory under both heads.")
     rnn: str | None = _fixed(
-        None, one_of(None, "gru", "lstm", "transformer"), "A memory after the torso."
+        None, one_of(None, "gru", "lstm", "mingru", "transformer"), "A memory after the torso."
     )
     rnn_size: int = _fixed(64, WIDTH, "The memory's width.")
     rnn_layers: int = _fixed(1, DEPTH, "The memory's depth.")

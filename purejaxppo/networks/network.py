@@ -56,8 +56,20 @@ class Torso(nn.Module):
         return getattr(nn, self.activation)(x)
 
 
+class MinGRUCell(nn.Module):
+    """The minimal GRU (arXiv 2410.01201): h = (1 - z) h' + z c, where z and c read only x."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, state: Array, x: Array) -> tuple[Array, Array]:
+        z = nn.sigmoid(Dense(self.size, name="gate")(x))
+        state = (1 - z) * state + z * Dense(self.size, name="candidate")(x)
+        return state, state
+
+
 class Memory(nn.Module):
-    """One step of a stack of GRU or LSTM cells."""
+    """One step of a stack of GRU, LSTM or minGRU cells."""
 
     kind: str
     size: int
@@ -65,7 +77,7 @@ class Memory(nn.Module):
 
     def initialize_carry(self, key: Array, input_shape: tuple[int, ...]) -> PyTree:
         zeros = jnp.zeros(self.size, jnp.float32)
-        return (zeros if self.kind == "gru" else (zeros, zeros),) * self.layers
+        return ((zeros, zeros) if self.kind == "lstm" else zeros,) * self.layers
 
     @nn.compact
     def __call__(self, carry: PyTree, x: Array) -> tuple[PyTree, Array]:
@@ -75,8 +87,9 @@ class Memory(nn.Module):
         cell = functools.partial(
             kind, kernel_init=unset, recurrent_kernel_init=unset, dtype=x.dtype
         )
+        make: Any = MinGRUCell if self.kind == "mingru" else cell
         for state in carry:
-            state, x = cell(self.size)(state, x)
+            state, x = make(self.size)(state, x)
             states.append(state)
         return tuple(states), x
 

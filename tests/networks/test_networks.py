@@ -16,6 +16,7 @@ MEMORIES = [
     {"rnn": "gru"},
     {"rnn": "lstm", "rnn_layers": 2},
     {"rnn": "gru", "rnn_layers": 2, "share_torso": True},
+    {"rnn": "mingru", "rnn_layers": 2},
 ]
 
 
