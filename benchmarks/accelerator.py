@@ -35,7 +35,7 @@ def main() -> None:
 
     def job(name: str, seeds: int, updates: int) -> Figures:
         seeds, updates = (min(seeds, 4), 2) if args.small else (seeds, updates)
-        return {"settings": workload(name, updates)[0], "seeds": seeds, "repeats": 3}
+        return {"settings": workload(name, updates)[0], "seeds": seeds, "rounds": 3}
 
     # Compiling takes most of the time, so each core compiles one side.
     record, pairs = [], max(cores() // 2, 1)
@@ -47,7 +47,7 @@ def main() -> None:
         for name, *size, peer in group:
             ours, theirs, seeds = next(found), next(found), job(name, *size)["seeds"]
             check_equal_work(ours, theirs)
-            a, b = ours["speed"], theirs["speed"]
+            a, b = max(ours["speeds"]), max(theirs["speeds"])
             row(name, f"{seeds:,}", f"{a:,.0f}", TITLES[peer], f"{b:,.0f}", f"{a / b:.2f}")
             record.append({"workload": name, "seeds": seeds, "purejaxppo": ours, peer: theirs})
             (args.out / "figures.json").write_text(json.dumps(record, indent=1), encoding="utf-8")

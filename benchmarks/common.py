@@ -2,10 +2,14 @@
 
 import json
 import multiprocessing
+import os
 import re
 import resource
+import shlex
 import statistics
+import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -31,6 +35,9 @@ def in_fresh_process(function: Callable, *args: Any) -> Any:
 
 
 def peak_mib() -> float:
+    if sys.platform == "linux":  # where `getrusage` would count the peak of the parent too
+        status = Path("/proc/self/status").read_text(encoding="utf-8")
+        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
     bytes_per_unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 2**20
 
@@ -44,6 +51,30 @@ def pause() -> None:
     """Say so, and wait for the word of `sides.run_sides` to go on."""
     print(PAUSED, flush=True)
     sys.stdin.readline()
+
+
+def timed_rounds(run: Callable[[], Any], rounds: int, least: float = 0) -> tuple[Any, list[float]]:
+    """The last result of `run`, and its mean seconds in each round.
+
+    A round repeats it until `least` seconds have passed. Other sides take their turns in between.
+    """
+    seconds = []
+    for _ in range(rounds):
+        pause()
+        began, runs = time.perf_counter(), 0
+        while not runs or time.perf_counter() - began < least:
+            result = None  # or two results would count towards the peak memory
+            result, runs = run(), runs + 1
+        seconds.append((time.perf_counter() - began) / runs)
+    pause()
+    return result, seconds
+
+
+def compile_cpp(source: Path, out: Path, *flags: str) -> None:
+    """For this very processor. `CXX` chooses the compiler."""
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    options = ["-std=c++17", "-O3", "-march=native"]
+    subprocess.run([*compiler, *options, source, "-o", out, *flags], check=True)
 
 
 def printed_speed(output: str) -> float:

@@ -8,9 +8,11 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from benchmarks.common import header, row, spread, workload
-from benchmarks.sides import check_equal_work, run_side
+from benchmarks.record import Record, machine_of
+from benchmarks.sides import TITLES, check_equal_work, ratios, run_sides
 from purejaxppo.cli.devices import cores
 
+PEERS = ("sb3",)
 EPISODES = 32
 TARGETS = {
     "gymnasium/LunarLander-v3": 242,
@@ -38,17 +40,18 @@ CLEANRL = {
 
 def speeds(peer_python: str, rounds: int) -> None:
     common = workload("cartpole")[0]
-    cartpole = {"env": "gymnasium/CartPole-v1", "num_envs": 8, "total_timesteps": 102_400}
-    header("workload", "steps/s", "Stable-Baselines3", "ratio", "our first update")
-    for settings in (common | cartpole, common | CLEANRL | {"total_timesteps": 20_480}):
-        job, pairs = {"settings": settings, "seeds": 1, "repeats": 1}, []
-        for _ in range(rounds):
-            pairs.append([run_side(side, job, peer_python) for side in ("gymnasium", "sb3")])
-            check_equal_work(*pairs[-1])
-        medians = [statistics.median(x["speed"] for x in side) for side in zip(*pairs, strict=True)]
-        ratio = spread([ours["speed"] / theirs["speed"] for ours, theirs in pairs])
-        start = statistics.median(ours["start_seconds"] for ours, _ in pairs)
-        row(settings["env"], *(f"{x:,.0f}" for x in medians), ratio, f"{start:.0f} s")
+    cartpole = {"env": "gymnasium/CartPole-v1", "num_envs": 8, "total_timesteps": 16_384}
+    record = Record("gymnasium")
+    for place, settings in enumerate([cartpole, CLEANRL | {"total_timesteps": 4096}]):
+        job = {"settings": common | settings, "seeds": 1, "rounds": rounds}
+        ours, *peers = run_sides([(side, job) for side in ("gymnasium", *PEERS)], peer_python)
+        cells = {"environment": settings["env"].removeprefix("gymnasium/")}
+        cells["steps/s"] = f"{statistics.median(ours['speeds']):,.0f}"
+        for name, theirs in zip(PEERS, peers, strict=True):
+            check_equal_work(ours, theirs)
+            cells[TITLES[name]] = f"{statistics.median(theirs['speeds']):,.0f}"
+            cells[f"÷ {TITLES[name]}"] = spread(ratios(ours, theirs))
+        record.add([place], cells, machine=machine_of(ours), rounds=rounds)
 
 
 def scored(source: str | dict[str, Any], seed: int) -> tuple[float, float, float]:
@@ -94,7 +97,8 @@ def main() -> None:
     chosen = args.only or ["speed", *sources]
     if "speed" in chosen:
         speeds(args.peer_python, args.rounds)
-    returns({name: x for name, x in sources.items() if name in chosen}, args.rounds)
+    if sources := {name: x for name, x in sources.items() if name in chosen}:
+        returns(sources, args.rounds)
 
 
 if __name__ == "__main__":

@@ -1,70 +1,121 @@
-"""The native kernels beside XLA, over networks of many shapes: `make bench-kernels`."""
+"""One option at a time, beside XLA and beside another checkout: `make bench-kernels`."""
 
 import argparse
-import functools
-from collections.abc import Callable
-from typing import Any
-from unittest import mock
+import statistics
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import jax
+from benchmarks.common import spread, workload
+from benchmarks.peak import peak_flops
+from benchmarks.record import Record, machine_of, share_of_limit, usable_cores
+from benchmarks.sides import Figures, check_equal_work, ratios, run_sides
 
-from benchmarks.common import header, row
-from benchmarks.measure import best_times
-from purejaxppo import Config, make_learner
-from purejaxppo.kernels import library
 
-# Each has its environment, its updates, its seeds, and what else differs from the defaults.
-CASES: dict[str, tuple[str, int, int, dict[str, Any]]] = {
-    "the defaults": ("CartPole-v1", 30, 1, {}),
-    "no hidden layer": ("CartPole-v1", 100, 1, {"hidden": ()}),
-    "8 units, 32 seeds": ("Acrobot-v1", 4, 32, {"hidden": (8,)}),
-    "100, 50 and 25 units, ELU": (
-        "Acrobot-v1",
-        20,
-        1,
-        {"hidden": (100, 50, 25), "activation": "elu"},
-    ),
-    "4 × 32 units, GELU": ("Pendulum-v1", 30, 1, {"hidden": (32,) * 4, "activation": "gelu"}),
-    "minibatches of 8": ("Pendulum-v1", 50, 1, {"num_envs": 1, "num_minibatches": 16}),
-    "the KL controls": ("Pendulum-v1", 30, 1, {"target_kl": 1, "adaptive_kl": 0.01}),
-    "2 × 128 units, ReLU": ("Asterix-MinAtar", 5, 1, {"hidden": (128, 128), "activation": "relu"}),
-    "2 × 256 units": ("Reacher-misc", 4, 1, {"hidden": (256, 256)}),
-    "512, 256 and 128 units, 1,024 instances": (
-        "Reacher-misc",
-        1,
-        1,
-        {"hidden": (512, 256, 128), "num_envs": 1024, "num_steps": 8},
-    ),
-    "2 × 1,024 units": ("Pendulum-v1", 1, 1, {"hidden": (1024, 1024)}),
+class Case(NamedTuple):
+    title: str
+    settings: dict[str, Any]  # what differs from the defaults
+    seeds: int = 1
+    before: dict[str, Any] | None = None  # for the other checkout, if that lacks the option
+    beside_xla: bool = True
+
+
+def option(title: str, updates: int, env: str = "CartPole-v1", **settings: Any) -> Case:
+    shape = {"num_envs": 16, "num_steps": 128} | settings
+    steps = updates * shape["num_envs"] * shape["num_steps"]
+    return Case(title, shape | {"env": env, "total_timesteps": steps})
+
+
+def memories(kind: str) -> dict[str, Case]:
+    chain = {"num_envs": 64, "num_steps": 16}
+    small = {"rnn_size": 32, "num_envs": 64, "num_minibatches": 4}
+    title = kind.upper()
+    return {
+        kind: option(title, 8, rnn=kind),
+        f"{kind}-chain": option(
+            f"{title} on MemoryChain, 64 × 16", 24, "MemoryChain-bsuite", rnn=kind, **chain
+        ),
+        f"{kind}-small": option(f"{title} of 32 units, 64 × 128", 6, rnn=kind, **small),
+    }
+
+
+def whole(name: str, updates: int) -> Case:
+    return Case(f"the {name} workload", *workload(name, updates), beside_xla=False)
+
+
+# Each is so long that XLA takes one or two seconds for it.
+CASES = {
+    "plain": option("the defaults", 100),
+    **memories("gru"),
+    **memories("lstm"),
+    "mingru": option("minGRU", 8, rnn="mingru")._replace(before={"rnn": "gru"}),
+    "transformer": option("transformer", 4, rnn="transformer"),
+    "layer_norm": option("`layer_norm`", 60, layer_norm=True),
+    "tanh": option('`action_dist="tanh"` on Pendulum', 80, "Pendulum-v1", action_dist="tanh"),
+    "share_torso": option("`share_torso`", 120, share_torso=True),
+    "normalize_obs": option("`normalize_obs` on Breakout", 40, "Breakout-MinAtar"),
+    "rnd": option("`RND`", 50, extensions={"RND": {}}),
+    "cnn": option('`torso="cnn"` on Breakout', 8, "Breakout-MinAtar", torso="cnn"),
+    "cartpole": whole("cartpole", 600),
+    "sweep": whole("sweep", 50),
+    "wide": whole("wide", 16),
+    "breakout": whole("breakout", 32),
 }
 
 
-def program(case: str, chosen: library.Library | None) -> Callable[[], Any]:
-    """Only the updates, as the first weights of a large network take longer than a few of them."""
-    env, updates, seeds, settings = CASES[case]
-    cfg = Config(env=env, **settings, kernels="native" if chosen else "xla")
-    with mock.patch.object(library, "usable", return_value=[chosen]):
-        learner = make_learner(cfg)
+def measured(case: Case, args: argparse.Namespace) -> dict[str, Figures]:
+    def job(changes: dict[str, Any] | None = None, **more: Any) -> tuple[str, Figures]:
+        settings = case.settings | (changes or {})
+        if args.updates:
+            steps = args.updates * settings["num_envs"] * settings["num_steps"]
+            settings["total_timesteps"] = steps
+        timing = {"rounds": args.rounds, "least": args.seconds, "score": False}
+        return "purejaxppo", {"settings": settings, "seeds": case.seeds} | timing | more
 
-    def train(state: Any) -> Any:
-        return jax.lax.scan(lambda state, _: learner.step(state), state, length=updates)
+    jobs = {"ours": job(count=True)}
+    if case.beside_xla and args.xla:
+        jobs["xla"] = job({"kernels": "xla"}, cached=True)
+    if args.baseline:
+        jobs["baseline"] = job(case.before, checkout=str(args.baseline.resolve()))
+    found = dict(zip(jobs, run_sides(list(jobs.values())), strict=True))
+    for side in found.values():
+        check_equal_work(found["ours"], side)
+    return found
 
-    states = jax.jit(jax.vmap(learner.init))(jax.random.split(jax.random.key(0), seeds))
-    if seeds == 1:
-        return functools.partial(jax.jit(train), jax.tree.map(lambda x: x[0], states))
-    return functools.partial(jax.jit(jax.vmap(train)), states)
+
+def cells(case: Case, found: dict[str, Figures], peak: float) -> dict[str, str]:
+    ours = found["ours"]
+    shown = {
+        "option": case.title,
+        "kernels": "native" if ours["native"] else "XLA",
+        "steps/s": f"{statistics.median(ours['speeds']):,.0f}",
+        "÷ XLA": spread(ratios(ours, found["xla"])) if "xla" in found else "",
+        "kFLOP a step": f"{ours['flops'] / 1e3:,.0f}",
+        "share of the limit": share_of_limit(ours, peak),
+    }
+    if before := found.get("baseline"):
+        shown["÷ baseline"] = spread(ratios(ours, before))
+        shown["peak MiB"] = f"{ours['peak_mib']:.0f}"
+        shown["memory ÷ baseline"] = f"{ours['peak_mib'] / before['peak_mib']:.2f}"
+    return shown
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--rows", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.8, help="the least time of one timing")
+    parser.add_argument("--baseline", type=Path, help="another checkout, with its kernels built")
+    parser.add_argument("--no-xla", dest="xla", action="store_false", help="leave that side out")
+    parser.add_argument("--updates", type=int, help="shorten every row, and keep no figures")
+    args = parser.parse_args()
+    if args.baseline and not (args.baseline / "purejaxppo" / "__init__.py").exists():
+        parser.error(f"{args.baseline} is no checkout of purejaxppo.")
 
-    libraries = library.usable()[-2:]
-    header("network", "environment", *(f"{chosen.name} ÷ XLA" for chosen in libraries))
-    for case, (env, *_) in CASES.items():
-        plain, *native = best_times([program(case, x) for x in (None, *libraries)], repeats)
-        row(case, env, *(f"{plain / seconds:.2f}" for seconds in native))
+    record = Record("options", keep=not args.updates)
+    for name in args.rows:
+        found, peak = measured(CASES[name], args), peak_flops(len(usable_cores()))
+        facts = {"machine": machine_of(found["ours"]), "rounds": args.rounds, "peak": peak}
+        record.add([list(CASES).index(name)], cells(CASES[name], found, peak), **facts)
 
 
 if __name__ == "__main__":

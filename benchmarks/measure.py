@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from benchmarks.common import pause, peak_mib
+from benchmarks.common import peak_mib, timed_rounds
 
 EVAL_EPISODES = 64
 
@@ -19,7 +19,7 @@ def for_seeds(train: Callable, keys: jax.Array) -> tuple[Callable, jax.Array]:
 
 
 def measure(
-    train: Callable, keys: jax.Array, repeats: int, trace: str | None = None
+    train: Callable, keys: jax.Array, rounds: int, least: float = 0, trace: str | None = None
 ) -> tuple[Any, dict[str, Any]]:
     """Plain `jax.jit`, with `vmap` for several seeds. The output always has an axis of seeds.
 
@@ -30,23 +30,16 @@ def measure(
     compiled = jax.jit(function).lower(argument).compile()
     compile_seconds = time.perf_counter() - began
 
-    pause()
-    seconds = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        out = jax.block_until_ready(compiled(argument))
-        seconds.append(time.perf_counter() - began)
-
+    out, seconds = timed_rounds(lambda: jax.block_until_ready(compiled(argument)), rounds, least)
     figures = machine() | {
         "compile_seconds": compile_seconds,
-        "seconds": min(seconds),
+        "seconds": seconds,
         "peak_mib": peak_mib(),
     }
     if trace:
         with jax.profiler.trace(trace):
             jax.block_until_ready(compiled(argument))
         figures["kernels"] = _longest_kernels(Path(trace))
-    pause()
     return jax.tree.map(lambda x: x[None], out) if len(keys) == 1 else out, figures
 
 

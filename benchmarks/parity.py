@@ -25,7 +25,7 @@ def main() -> None:
     header("trainer", "mean return", "95% interval")
     for title, (side, changes) in SIDES.items():
         settings = workload("sweep")[0] | {"anneal_lr": False} | changes
-        job = {"settings": settings, "seeds": args.seeds, "repeats": 1}
+        job = {"settings": settings, "seeds": args.seeds, "rounds": 1}
         returns = run_side(side, job, args.peer_python)["seed_returns"]
         mean, reach = statistics.mean(returns), 1.96 * statistics.stdev(returns) / args.seeds**0.5
         row(title, f"{mean:.0f}", f"{mean - reach:.0f} to {mean + reach:.0f}")

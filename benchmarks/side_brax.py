@@ -24,22 +24,24 @@ def replicated(tree: Any, devices: list) -> Any:
     return jax.tree.map(lambda x: jax.device_put(jnp.stack([x] * len(devices)), spread), tree)
 
 
-def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
+def run(settings: dict[str, Any], seeds: int, rounds: int) -> dict[str, Any]:
     """It cannot be compiled ahead, so it runs the workload once more, and that is not timed."""
     jax.device_put_replicated = replicated
     env = envs.get_environment(settings["env"], **settings["env_params"])
-    times, steps, kept = [], [], []
+    began, ended, steps, kept = [], [], [], []
 
     def note(step: int, make_policy: Any, params: Any) -> None:
-        if len(times) == 1:  # it has compiled
+        jax.block_until_ready(params)
+        ended.append(time.perf_counter())
+        if steps:  # it has compiled
             pause()
-        times.append(time.perf_counter())
+        began.append(time.perf_counter())
         steps.append(step)
         kept.append(params)
 
     make_policy, *_ = train.train(
         env,
-        settings["total_timesteps"] * (repeats + 1),
+        settings["total_timesteps"] * (rounds + 1),
         max_devices_per_host=1,
         episode_length=EPISODE_LENGTH,
         num_envs=settings["num_envs"],
@@ -60,12 +62,11 @@ def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
             value_hidden_layer_sizes=settings["critic_hidden"],
             activation=getattr(nn, settings["activation"]),
         ),
-        num_evals=repeats + 2,  # so many calls of `note`
+        num_evals=rounds + 2,  # so many calls of `note`
         run_evals=False,
         policy_params_fn=note,
     )
     peak = peak_mib()
-    pause()
     wrapped = envs.training.wrap(env, EPISODE_LENGTH)
     evaluator = acting.Evaluator(
         wrapped, make_policy, EVAL_EPISODES, EPISODE_LENGTH, 1, jax.random.PRNGKey(1)
@@ -73,7 +74,7 @@ def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
     # It shows no optimiser state, so its gradient steps follow from its loops' lengths.
     updates = steps[1] // (settings["num_envs"] * settings["num_steps"])
     return machine() | {
-        "seconds": float(np.diff(times)[1:].min()),
+        "seconds": np.subtract(ended[2:], began[1:-1]).tolist(),
         "peak_mib": peak,
         "env_steps": steps[1],
         "gradient_steps": updates * settings["update_epochs"] * settings["num_minibatches"],

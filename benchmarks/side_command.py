@@ -9,13 +9,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import printed_speed, serve
+from benchmarks.common import printed_speed, serve, timed_rounds
 from benchmarks.measure import machine
 from purejaxppo import Config
 
 
-def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
-    """The speed is what the command prints. It leaves out compiling, but not scoring or saving."""
+def sweep(settings: dict[str, Any], seeds: int) -> tuple[float, list[float]]:
+    """The speed that it prints, which leaves out compiling but not saving, and the scores."""
     with tempfile.TemporaryDirectory() as folder:
         file, out = Path(folder, "config.json"), Path(folder, "out")
         file.write_text(json.dumps(settings), encoding="utf-8")
@@ -24,12 +24,16 @@ def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
             [sys.executable, "-m", "purejaxppo", "sweep", file, *flags], text=True
         )
         with (out / "runs.csv").open(encoding="utf-8") as table:
-            scores = [float(row["score"]) for row in csv.DictReader(table)]
+            return printed_speed(printed), [float(row["score"]) for row in csv.DictReader(table)]
 
-    cfg = Config(**settings)
+
+def run(settings: dict[str, Any], seeds: int, rounds: int) -> dict[str, Any]:
+    found = []
+    timed_rounds(lambda: found.append(sweep(settings, seeds)), rounds)
+    cfg, scores = Config(**settings), found[-1][1]
     updates = len(scores) * cfg.num_updates
     return machine() | {
-        "seconds": updates * cfg.steps_per_update / printed_speed(printed),
+        "seconds": [updates * cfg.steps_per_update / speed for speed, _ in found],
         "env_steps": updates * cfg.steps_per_update,
         "gradient_steps": updates * cfg.update_epochs * cfg.num_minibatches,
         "final_return": statistics.mean(scores),

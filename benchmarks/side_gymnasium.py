@@ -1,25 +1,36 @@
 """One workload on a Gymnasium environment, through `run`."""
 
+import itertools
 import time
 from typing import Any
 
 import purejaxppo
-from benchmarks.common import serve
+from benchmarks.common import pause, serve
+from benchmarks.measure import machine
 
 
-def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
-    """The speed is that after the first update, which compiles."""
-    cfg, times = purejaxppo.Config(**settings), []
-    began = time.perf_counter()
-    result = purejaxppo.run(
-        cfg, progress=False, callbacks=[lambda *_: times.append(time.perf_counter())]
-    )
-    updates = result.updates - 1
-    return {
-        "seconds": times[-1] - times[0],
-        "start_seconds": times[0] - began,
-        "env_steps": updates * cfg.steps_per_update,
-        "gradient_steps": updates * cfg.update_epochs * cfg.num_minibatches,
+def run(settings: dict[str, Any], seeds: int, rounds: int) -> dict[str, Any]:
+    """One run goes through all rounds. Its first update compiles, and is in none of them."""
+    cfg = purejaxppo.Config(**settings)
+    each, done = cfg.num_updates, itertools.count()
+    began, ended = [time.perf_counter()], []
+
+    def after_update(*_: Any) -> None:
+        if next(done) % each == 0:
+            ended.append(time.perf_counter())
+            pause()
+            began.append(time.perf_counter())
+
+    longer = cfg.replace(total_timesteps=(1 + rounds * each) * cfg.steps_per_update)
+    result = purejaxppo.run(longer, progress=False, callbacks=[after_update])
+    if next(done) != result.updates:
+        raise RuntimeError("The callback was not called once for each update.")
+    start, *seconds = (end - start for start, end in zip(began[:-1], ended, strict=True))
+    return machine() | {
+        "seconds": seconds,
+        "start_seconds": start,
+        "env_steps": each * cfg.steps_per_update,
+        "gradient_steps": each * cfg.update_epochs * cfg.num_minibatches,
     }
 
 

@@ -66,10 +66,10 @@ def build(settings: dict[str, Any]) -> PPO:
     return algo
 
 
-def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
+def run(settings: dict[str, Any], seeds: int, **timing: Any) -> dict[str, Any]:
     algo = build(settings)
     keys = jax.random.split(jax.random.PRNGKey(0), seeds)
-    state, figures = measure(lambda key: algo.train(key)[0], keys, repeats)
+    state, figures = measure(lambda key: algo.train(key)[0], keys, **timing)
 
     def score(state: Any) -> jax.Array:
         key, limit = jax.random.PRNGKey(1), algo.env_params.max_steps_in_episode

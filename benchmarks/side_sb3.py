@@ -1,6 +1,5 @@
 """One workload on Stable-Baselines3, with Gymnasium's version of the environment."""
 
-import time
 from typing import Any
 
 import gymnasium
@@ -10,7 +9,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from benchmarks.common import peak_mib, serve
+from benchmarks.common import peak_mib, serve, timed_rounds
 
 SAME_NAMES = ("gamma", "gae_lambda", "ent_coef", "vf_coef", "max_grad_norm")
 
@@ -80,15 +79,25 @@ def build(settings: dict[str, Any], seed: int = 0) -> Any:
     )
 
 
-def run(settings: dict[str, Any], seeds: int, repeats: int) -> dict[str, Any]:
+def timed(model: Any, settings: dict[str, Any], rounds: int) -> list[float]:
+    """The seconds of each round. One update comes first, in which SBX compiles."""
+    model.learn(1)
+    return timed_rounds(lambda: model.learn(settings["total_timesteps"]), rounds)[1]
+
+
+def run(settings: dict[str, Any], seeds: int, rounds: int) -> dict[str, Any]:
     model = build(settings)
-    began = time.perf_counter()
-    model.learn(settings["total_timesteps"])
+    seconds = timed(model, settings, rounds)
+    in_all = int(next(iter(model.policy.optimizer.state.values()))["step"])
+    return work(model, in_all, rounds) | {"seconds": seconds, "peak_mib": peak_mib()}
+
+
+def work(model: Any, gradient_steps: int, rounds: int) -> dict[str, int]:
+    """That of one round, from the gradient steps of all rounds and of the first update."""
+    updates = model.num_timesteps // (model.n_steps * model.n_envs)
     return {
-        "seconds": time.perf_counter() - began,
-        "peak_mib": peak_mib(),
         "env_steps": model.num_timesteps,
-        "gradient_steps": int(next(iter(model.policy.optimizer.state.values()))["step"]),
+        "gradient_steps": gradient_steps * updates // (1 + rounds * updates),
     }
 
 
