@@ -34,6 +34,11 @@ def value_loss(value: Array, old: Array, target: Array, value_clip: Array | floa
     return 0.5 * jnp.square(error)
 
 
+def loss_keys(key: Array) -> list[Array]:
+    """From a minibatch's key, that for an estimated entropy, and that for the further terms."""
+    return streams(devices.own_key(key), 2)
+
+
 class Loss(NamedTuple):
     """The loss in its scalar parts, which TRPO takes apart. What is not used is never computed."""
 
@@ -64,7 +69,7 @@ class Objective(struct.PyTreeNode):
     def __call__(self, params: PyTree, batch: Batch, key: Array) -> Loss:
         """Each part is a mean over those samples of `batch` [L, B] that count."""
         settings, clip_eps = self.settings, self.settings.get("clip_eps")
-        entropy_key, terms_key = streams(devices.own_key(key), 2)
+        entropy_key, terms_key = loss_keys(key)
         params = devices.shared(params)
         batch = with_standard_advantages(self.cfg, "minibatch", batch)
         outputs = self.policy.replace(params=params).outputs(batch)

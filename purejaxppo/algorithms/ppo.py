@@ -71,7 +71,7 @@ class PPO:
     def epochs(
         self, objective: Objective, anneal: Array, batch: Batch, first: TrainState, plan: Plan
     ) -> tuple[TrainState, Totals]:
-        """A gradient step on each minibatch of `plan`."""
+        """A gradient step on each minibatch of `plan`, and its totals [epochs, minibatches]."""
         settings = objective.settings
 
         def gradient_step(before: TrainState, own: Plan) -> tuple[TrainState, Totals]:
@@ -87,8 +87,7 @@ class PPO:
         epoch: Epoch = functools.partial(scan, gradient_step)
         if "target_kl" in settings:
             epoch = stopping_early(epoch, settings["target_kl"])
-        last, totals = scan(epoch, first, plan)
-        return last, totals.summed()
+        return scan(epoch, first, plan)
 
     def gradient(
         self, objective: Objective, params: PyTree, minibatch: Batch, key: Array

@@ -1,7 +1,6 @@
 """Whether a learner takes the native kernels, and if not, why."""
 
 import itertools
-import math
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
@@ -10,7 +9,8 @@ import jax
 from purejaxppo.algorithms.optimizer import Optimizer
 from purejaxppo.algorithms.ppo import PPO
 from purejaxppo.config.config import Config
-from purejaxppo.kernels import build, library
+from purejaxppo.kernels import build, coverage, library
+from purejaxppo.kernels.layers import num_inputs
 from purejaxppo.kernels.library import Library
 from purejaxppo.kernels.merging import merged
 from purejaxppo.kernels.networks import NativePolicy
@@ -20,17 +20,6 @@ from purejaxppo.networks.policy import Policy
 from purejaxppo.speed import backend
 
 _LARGE_LAYER = 2**18  # weights. They no longer stay in the cache, as the kernels' products need
-# The settings of which the kernels cover only one value.
-_ONLY = {
-    "algorithm": "ppo",
-    "torso": "mlp",
-    "rnn": None,
-    "layer_norm": False,
-    "share_torso": False,
-    "share_agents": True,
-    "action_dist": "gaussian",
-    "dtype": "float32",
-}
 
 
 class Kernels(NamedTuple):
@@ -38,11 +27,10 @@ class Kernels(NamedTuple):
 
     library: Library | None  # none for XLA
     reason: str = ""  # for XLA
-    activation: str = ""
 
     def acting(self, policy: Policy) -> Policy:
         """The policy for a rollout, which needs no gradient."""
-        return NativePolicy.of(policy, self.library, self.activation) if self.library else policy
+        return NativePolicy.of(policy, self.library) if self.library else policy
 
     def ppo(self, cfg: Config, optimizer: Optimizer) -> PPO:
         """The update rule."""
@@ -60,34 +48,31 @@ def choose_kernels(cfg: Config, model: Model, additions: Collection[str]) -> Ker
     """`additions` names the loss terms and users' parts that take part in the update."""
     if cfg.kernels == "xla":
         return Kernels(None, "kernels='xla' asks")
-    if reason := next(_obstacles(cfg, additions), None):
+    if reason := next(_obstacles(cfg, model, additions), None):
         if cfg.kernels == "native":
             raise ValueError(f"kernels='native' is not allowed: {reason}.")
         return Kernels(None, reason)
     best = library.usable()[-1]
     if cfg.kernels == "auto" and (reason := next(_without_gain(cfg, model, best), None)):
         return Kernels(None, f"it is at least as fast {reason}")
-    return Kernels(best, activation=cfg.activation)
+    return Kernels(best)
 
 
 def _without_gain(cfg: Config, model: Model, best: Library) -> Iterator[str]:
     if best.name == "SSE2":
         yield "without AVX2, in the processor or in the build"
-    if not (cfg.hidden or cfg.critic_hidden):
+    if not (cfg.hidden or cfg.critic_hidden or cfg.rnn or cfg.torso == "cnn"):
         yield "with no hidden layer"
     for _, network, view in map(model.body, ("actor", "critic")):
-        inputs = sum(field.categories or math.prod(field.shape) for field in view.fields)
-        if any(
-            a * b >= _LARGE_LAYER for a, b in itertools.pairwise((inputs, *network.torso.hidden))
-        ):
+        widths = num_inputs(view), *network.torso.hidden, *[cfg.rnn_size] * 2 * bool(cfg.rnn)
+        if any(a * b >= _LARGE_LAYER for a, b in itertools.pairwise(widths)):
             yield f"with a layer of {_LARGE_LAYER:,} weights or more"
 
 
-def _obstacles(cfg: Config, additions: Collection[str]) -> Iterator[str]:
+def _obstacles(cfg: Config, model: Model, additions: Collection[str]) -> Iterator[str]:
     if not backend.is_cpu():
         yield f"the native kernels are for a CPU, and JAX runs on a {jax.default_backend().upper()}"
-    lacking = [f"{k}={getattr(cfg, k)!r}" for k, only in _ONLY.items() if getattr(cfg, k) != only]
-    if lacking := [*lacking, *additions]:
+    if lacking := [*coverage.lacking(cfg, model), *additions]:
         yield f"the native kernels do not cover {', '.join(lacking)}"
     try:
         library.usable()

@@ -3,16 +3,15 @@
 import contextlib
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
 from purejaxppo.kernels import build
-from purejaxppo.types import Array
+from purejaxppo.types import PyTree
 
-_KERNELS = ("forward", "gradient", "epochs")
+_KERNELS = ("pack", "forward", "gradient", "epochs")
 
 
 class Library(NamedTuple):
@@ -21,16 +20,24 @@ class Library(NamedTuple):
     name: str
     path: Path
 
-    def kernel(self, name: str, results: Sequence[Any], **attributes: Any) -> Callable[..., Any]:
-        """A function from arrays to `results`, which are shapes. `cpp/handlers.cc` has them."""
+    def call(self, kernel: str, arguments: PyTree, results: PyTree, **attributes: Any) -> PyTree:
+        """A tree like `results`, which has shapes. C++ finds each array by its path in its tree."""
         _register(self.path)
-        call = jax.ffi.ffi_call(_target(self.path, name), results, vmap_method="expand_dims")
-        devices = min(max(jax.sharding.get_abstract_mesh().size, 1), jax.local_device_count())
+        given, (shapes, tree) = jax.tree.leaves(arguments), jax.tree.flatten(results)
+        call = jax.ffi.ffi_call(_target(self.path, kernel), shapes, vmap_method="expand_dims")
+        attributes |= {
+            "arguments": _places(arguments),
+            "results": _places(results),
+            "first_result_rank": len(shapes[0].shape),  # any further axes are those of runs
+            "devices": min(max(jax.sharding.get_abstract_mesh().size, 1), jax.local_device_count()),
+        }
+        return jax.tree.unflatten(tree, call(*given, **attributes))
 
-        def run(*arrays: Array) -> Any:
-            return call(*arrays, **attributes, devices=devices)
-
-        return run
+    def packed_size(self, network: str) -> int:
+        """The floats that hold the parameters of a network, as `layers.py` describes it."""
+        function = ctypes.CDLL(str(self.path)).purejaxppo_packed_size
+        function.restype = ctypes.c_int64
+        return function(network.encode())
 
 
 @functools.cache
@@ -52,6 +59,11 @@ def _register(path: Path) -> None:
     for name in _KERNELS:
         handler = jax.ffi.pycapsule(getattr(opened, f"purejaxppo_{name}"))
         jax.ffi.register_ffi_target(_target(path, name), handler, platform="cpu")
+
+
+def _places(tree: PyTree) -> dict[str, int]:
+    paths = (path for path, _ in jax.tree.leaves_with_path(tree))
+    return {jax.tree_util.keystr(x, simple=True, separator="/"): i for i, x in enumerate(paths)}
 
 
 def _target(path: Path, name: str) -> str:

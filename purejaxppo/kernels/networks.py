@@ -1,100 +1,123 @@
-"""Our dense networks as the kernels take them, and a policy that acts and values through them."""
+"""What the kernels see of observations, and a policy that acts and values through them."""
 
 import functools
-from typing import Self
+import math
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 
 from purejaxppo.kernels.dispatch import native_or
+from purejaxppo.kernels.layers import described
 from purejaxppo.kernels.library import Library
 from purejaxppo.networks.policy import Policy
 from purejaxppo.trees import fold
 from purejaxppo.types import Array, PyTree, fields_of
 
 ROLES = ("actor", "critic")
-_LINE = 16  # floats in a cache line
 
 
-def in_order(network: PyTree) -> list[Array]:
-    """Each layer's kernel and bias, from the inputs up, and then any `log_std`."""
-    layers = [network["torso"][f"Dense_{i}"] for i in range(len(network["torso"]))]
-    arrays = [layer[name] for layer in (*layers, network["head"]) for name in ("kernel", "bias")]
-    return [*arrays, network["log_std"]] if "log_std" in network else arrays
+def levels(policy: Policy, role: str) -> dict[str, Array]:
+    """A standardised boolean has only two values: `off`, and `off + gap`. Each is [inputs]."""
+    view = policy.model.body(role)[2]
+    if not set(view.names) & set(policy.obs_moments):
+        return {}
+
+    def level(value: int) -> Array:
+        obs = jax.tree.map(lambda x: x + value, view.example())
+        seen = view.raw(view.inputs(obs, policy.obs_moments, policy.obs_clip))
+        each = (
+            jnp.full(field.seen_shape, value, jnp.float32) if field.categories else seen[field.name]
+            for field in view.fields
+        )
+        return jnp.concatenate([x.ravel() for x in each])
+
+    return {"off": level(0), "gap": level(1) - level(0)}
 
 
-def from_order(like: PyTree, arrays: list[Array]) -> PyTree:
-    """The inverse of `in_order`."""
-    tree = jax.tree.structure(like)
-    places = in_order(jax.tree.unflatten(tree, range(len(arrays))))
-    return jax.tree.unflatten(tree, [arrays[i] for i in np.argsort(places)])
-
-
-def widths(network: PyTree) -> np.ndarray:
-    """Those of the inputs, of each hidden layer and of the outputs."""
-    kernels = [x for x in in_order(network) if x.ndim == 2]
-    return np.array([len(kernels[0]), *(kernel.shape[1] for kernel in kernels)], np.int64)
-
-
-def inputs(policy: Policy, role: str, obs: PyTree) -> Array:
+def inputs(policy: Policy, role: str, obs: PyTree, levels: PyTree) -> dict[str, Array]:
     """What a network sees of `obs` [L, B, ...], as [L * B, inputs]. Booleans stay booleans."""
     view = policy.model.body(role)[2]
-    seen = view.raw(obs)
-    if policy.obs_moments or any(
-        seen[field.name].dtype != bool or field.categories or field.height_axis
-        for field in view.fields
-    ):
-        seen = view.inputs(obs, policy.obs_moments, policy.obs_clip)
-    return jnp.concatenate([x.reshape(len(x), -1) for x in jax.tree.leaves(fold(seen))], axis=1)
+    raw = view.raw(obs)
+
+    def flat(seen: PyTree) -> Array:
+        return jnp.concatenate([x.reshape(len(x), -1) for x in jax.tree.leaves(fold(seen))], axis=1)
+
+    if not all(field.categories or raw[field.name].dtype == bool for field in view.fields):
+        return {"floats": flat(view.inputs(obs, policy.obs_moments, policy.obs_clip))}
+    if any(field.categories or field.height_axis for field in view.fields):
+        return {"booleans": flat(view.inputs(obs, {}, None)) > 0, **levels}
+    return {"booleans": flat(raw), **levels}
 
 
-def packed(network: PyTree) -> Array:
-    """The layers as one padded vector. `cpp/layout.h` has the layout and its reasons."""
-    *hidden, head, head_bias = in_order({name: network[name] for name in ("torso", "head")})
-
-    def lines(size: int) -> int:
-        return -(-size // _LINE) * _LINE
-
-    def padded(x: Array, rows: int) -> Array:
-        stride = lines(x.shape[1]) + _LINE * (lines(x.shape[1]) % 128 == 0)
-        return jnp.pad(x, ((0, rows - len(x)), (0, stride - x.shape[1]))).ravel()
-
-    kernels = [padded(x, lines(len(x)) if i else len(x)) for i, x in enumerate(hidden[::2])]
-    kernels.append(padded(head.T, head.shape[1]))
-    biases = [jnp.pad(x, (0, lines(x.size) - x.size)) for x in (*hidden[1::2], head_bias)]
-    return jnp.concatenate([x for layer in zip(kernels, biases, strict=True) for x in layer])
+def as_sequences(policy: Policy, start: Array) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Arguments and attributes for steps [L, B]. Without a memory, each is its own sequence."""
+    if policy.model.recurrent:
+        return {"start": start}, {"length": len(start), "width": start.shape[1]}
+    return {}, {"length": 1, "width": start.size}
 
 
 class NativePolicy(Policy):
-    """For the rollout, which needs no gradient."""
+    """For the rollout, which needs no gradient. What all its steps need is prepared once."""
 
-    weights: dict[str, Array] = struct.field(kw_only=True)  # packed once, and not at each step
+    weights: dict[str, Array] = struct.field(kw_only=True)
+    levels: dict[str, PyTree] = struct.field(kw_only=True)
     library: Library = struct.field(pytree_node=False, kw_only=True)
-    activation: str = struct.field(pytree_node=False, kw_only=True)
 
     @classmethod
-    def of(cls, policy: Policy, library: Library, activation: str) -> Self:
-        weights = {role: packed(policy.params[role]) for role in ROLES}
+    def of(cls, policy: Policy, library: Library) -> Self:
         return cls(
-            **fields_of(policy, Policy), weights=weights, library=library, activation=activation
+            **fields_of(policy, Policy),
+            weights={role: _packed(library, policy, role) for role in ROLES},
+            levels={role: levels(policy, role) for role in ROLES},
+            library=library,
         )
 
     def network(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
-        def definition(policy: Policy, obs: PyTree, start: Array) -> Array:
-            return Policy.network(policy, role, obs, (), start)[0]
+        def definition(policy: Policy, *steps: PyTree) -> tuple[Array, PyTree]:
+            return Policy.network(policy, role, *steps)
 
-        return native_or(functools.partial(_forward, role), definition, self, obs, start), ()
+        return native_or(functools.partial(_forward, role), definition, self, obs, carry, start)
 
 
-def _forward(role: str, policy: NativePolicy, obs: PyTree, start: Array) -> Array:
-    sizes = widths(policy.params[role])
-    forward = policy.library.kernel(
+def _packed(library: Library, policy: Policy, role: str) -> Array:
+    """The layers as one padded vector. Only the kernel reads it, so it needs no derivative."""
+    network = described(policy.model, policy.params, [role])
+    owner = policy.model.body(role)[0]
+    body = {name: policy.params[owner].get(name) for name in ("torso", "memory")}
+    params = {f"{role}/head": policy.params[role]["head"], owner: body}
+    like = jax.ShapeDtypeStruct((library.packed_size(network),), jnp.float32)
+
+    def pack(params: PyTree) -> Array:
+        found = library.call("pack", {"params": params}, {"weights": like}, network=network)
+        return found["weights"]
+
+    @jax.custom_jvp
+    def packed(params: PyTree) -> Array:
+        return native_or(pack, lambda _: jnp.full(like.shape, math.nan, like.dtype), params)
+
+    packed.defjvp(lambda primals, _: (packed(*primals), jnp.zeros_like(like)))
+    return packed(params)
+
+
+def _forward(
+    role: str, policy: NativePolicy, obs: PyTree, carry: PyTree, start: Array
+) -> tuple[Array, PyTree]:
+    def each_step(size: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((*start.shape, size), jnp.float32)
+
+    owner = policy.model.body(role)[0]
+    arguments, shape = as_sequences(policy, start)
+    seen = inputs(policy, role, obs, policy.levels[role]) | {"carry": carry}
+    found = policy.library.call(
         "forward",
-        [jax.ShapeDtypeStruct((start.size * int(sizes[-1]),), jnp.float32)],
-        widths=sizes,
-        activation=policy.activation,
-        samples=start.size,
+        arguments | {"weights": policy.weights[role], owner: seen},
+        {
+            "outputs": each_step(len(policy.params[role]["head"]["bias"])),
+            owner: {"carry": jax.tree.map(lambda x: each_step(x.shape[-1]), carry)},
+        },
+        network=described(policy.model, policy.params, [role]),
+        **shape,
     )
-    return forward(policy.weights[role], inputs(policy, role, obs))[0].reshape(*start.shape, -1)
+    return found["outputs"], found[owner]["carry"]

@@ -12,7 +12,7 @@ from purejaxppo.algorithms.optimizer import MakeOptimizer, Optimizer
 from purejaxppo.algorithms.ppo import PPO
 from purejaxppo.algorithms.priors import Priors
 from purejaxppo.algorithms.trpo import TRPO
-from purejaxppo.algorithms.update_rule import UpdateRule
+from purejaxppo.algorithms.update_rule import Context, UpdateRule
 from purejaxppo.config.built_ins import built
 from purejaxppo.config.config import Config
 from purejaxppo.config.frozen import FrozenDict
@@ -28,6 +28,7 @@ from purejaxppo.envs.tracing import traceable
 from purejaxppo.envs.wrapper import layers
 from purejaxppo.envs.wrappers import peeled
 from purejaxppo.kernels.choice import Kernels, choose_kernels
+from purejaxppo.kernels.own_losses import reads_agent
 from purejaxppo.networks.model import Agent, Model
 from purejaxppo.networks.observations import View
 from purejaxppo.networks.policy import EnvSpec
@@ -37,6 +38,7 @@ from purejaxppo.train.learner import Learner
 from purejaxppo.train.setup import rollout_like
 from purejaxppo.train.sharding import ShardedLearner, check_devices
 from purejaxppo.trees import zeros_like
+from purejaxppo.types import Batch, PyTree
 
 
 class Parts(TypedDict, total=False):
@@ -135,18 +137,19 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     terms = LossTerms(cfg, priors, extra_loss)
     own = {"agent": agent != Agent(), "optimizer": optimizer, "update_rule": update_rule}
     additions = [f"your own {name}" for name, given in own.items() if given]
-    additions += [*terms.on(), *(f"the loss of {name}" for name in hooks.having("loss"))]
+    additions += terms.on()
     additions += ["a Dict or Tuple of actions"] * isinstance(task.actions, MixedActions)
     kernels = choose_kernels(cfg, model, additions)
-    if update_rule is None:
+
+    def rule(kernels: Kernels) -> UpdateRule:
         built_in = _built_in(cfg, optimizer, kernels, bool(hooks.having("loss")))
-        update_rule = built_in.init, built_in.update
+        return UpdateRule(*(update_rule or (built_in.init, built_in.update)))
 
     learner = (ShardedLearner if cfg.num_devices > 1 else Learner)(
         cfg=cfg,
         task=task,
         model=model,
-        rule=UpdateRule(*update_rule),
+        rule=rule(kernels),
         loss_terms=terms,
         hooks=hooks,
         kernels=kernels,
@@ -154,7 +157,12 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
         unused=unused_settings(cfg, model, optimizer is not None),
     )
     if hooks.extensions:
-        return _with_traceable_settings(learner)
+        learner, reading = _traced_once(learner)
+        if reading and kernels.library:
+            losses = [f"the loss of {name}, which reads the agent" for name in reading]
+            kernels = choose_kernels(cfg, model, losses)
+            learner = dataclasses.replace(learner, kernels=kernels, rule=rule(kernels))
+        return learner
     if randomize or agent != Agent():  # so that a mistake in them shows now
         jax.eval_shape(learner.init, jax.random.key(0))
     return learner
@@ -219,12 +227,25 @@ def _built_in(cfg: Config, custom: MakeOptimizer | None, kernels: Kernels, more:
     return TRPO(cfg, optimizer) if cfg.algorithm == "trpo" else kernels.ppo(cfg, optimizer)
 
 
-def _with_traceable_settings(learner: Learner) -> Learner:
-    """Traces an update, so that a mistake shows now. A field that sets a shape stays plain."""
+def _traced_once(learner: Learner) -> tuple[Learner, list[str]]:
+    """Traces an update, so that a mistake shows now. A field that sets a shape stays plain.
+
+    For a learner on the native kernels, it also gives the extensions whose loss reads the agent.
+    """
     changing: set[str] = set()
+    reading: set[str] = set()
+
+    def watched(params: PyTree, state: PyTree, batch: Batch, context: Context) -> tuple:
+        for name, term in zip(learner.hooks.having("loss"), context.objective.terms, strict=True):
+            if reads_agent(term, params, batch, context):
+                reading.add(name)
+        return learner.rule.update(params, state, batch, context)
+
+    rule = UpdateRule(learner.rule.init, watched) if learner.kernels.library else learner.rule
 
     def trace(names: Sequence[str]) -> None:
-        tried = dataclasses.replace(learner, hooks=learner.hooks.only(dict.fromkeys(names)))
+        hooks = learner.hooks.only(dict.fromkeys(names))
+        tried = dataclasses.replace(learner, hooks=hooks, rule=rule)
 
         def first_update() -> tuple:
             first = tried.init(jax.random.key(0))
@@ -241,7 +262,7 @@ def _with_traceable_settings(learner: Learner) -> Learner:
         changing.update(after - before)
 
     hooks = learner.hooks.only(traceable(learner.hooks.settings, trace))
-    return dataclasses.replace(learner, hooks=hooks, changing=changing)
+    return dataclasses.replace(learner, hooks=hooks, changing=changing), sorted(reading)
 
 
 def _expects_more(task: Task, error: Exception) -> bool:

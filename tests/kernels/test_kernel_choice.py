@@ -1,5 +1,8 @@
 """When the native kernels run, and that XLA stands in for them everywhere else."""
 
+import dataclasses
+import itertools
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -7,7 +10,8 @@ import pytest
 
 from purejaxppo import Config, load_config, make_learner, make_train
 from purejaxppo.config.presets import presets
-from purejaxppo.kernels import build, library
+from purejaxppo.kernels import build, coverage, library
+from purejaxppo.kernels.coverage import CHOICES, ELSEWHERE, LOSS_SETTINGS, SHAPES, STEP_SETTINGS
 from purejaxppo.speed import backend
 from tests.helpers import KEY, assert_close, small
 from tests.toys import SPACES, Everything, Walk
@@ -30,20 +34,26 @@ def test_the_kernels_are_built_and_the_defaults_take_them():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in presets() if name.startswith("gymnax/")])
-def test_gymnaxs_presets_take_them_unless_they_convolve_remember_or_explore(name):
-    cfg = load_config(name)
-    assert bool(make_learner(cfg).kernels.library) == (
-        cfg.torso == "mlp" and not (cfg.rnn or cfg.extensions)
-    )
+def test_gymnaxs_presets_take_them(name):
+    assert str(make_learner(load_config(name)).kernels).startswith("native")
+
+
+def test_each_setting_is_on_exactly_one_list_of_what_they_cover():
+    lists = LOSS_SETTINGS, STEP_SETTINGS, SHAPES, CHOICES, ELSEWHERE
+    assert sorted(itertools.chain(*lists)) == sorted(x.name for x in dataclasses.fields(Config))
+
+
+def test_a_setting_on_no_list_takes_xla(monkeypatch):
+    monkeypatch.setattr(coverage, "ELSEWHERE", set(ELSEWHERE) - {"gamma"})
+    assert "do not cover gamma=0.99" in str(make_learner(small(), env=Walk()).kernels)
 
 
 @pytest.mark.parametrize(
     ("settings", "parts", "cause"),
     [
         ({"algorithm": "trpo"}, {}, "algorithm='trpo'"),
-        ({"rnn": "gru", "layer_norm": True}, {}, "rnn='gru', layer_norm=True"),
-        ({"torso": "cnn"}, {}, "torso='cnn'"),
-        ({"share_torso": True}, {}, "share_torso=True"),
+        ({"rnn": "transformer"}, {}, "rnn='transformer'"),
+        ({"torso": "cnn"}, {}, "torso='cnn' on anything but a single small grid"),
         ({"action_dist": "beta"}, {}, "action_dist='beta'"),
         ({"explore_coef": 0.1}, {}, "explore_coef"),
         ({"dtype": "bfloat16"}, {}, "dtype='bfloat16'"),

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from purejaxppo import TimeStep, make_learner
 from purejaxppo.config.config import ACTIVATIONS
@@ -40,23 +40,48 @@ OPTIONS = {
     "recompute_advantages": (False, False, True),
     "update_epochs": (1, 2, 3),
 }
+# What each seed has besides. The first seven are plain, and have every depth, size and activation.
+BOX, GRID = Box(-1, 1, (3,)), {"torso": "cnn", "shape": (6, 5, 3)}
+LAYERS = [
+    *[{}] * 7,
+    {"rnn": "gru", "rnn_size": 17, "layer_norm": True, "kind": "floats"},
+    {"rnn": "lstm", "rnn_layers": 2, "rnn_size": 5, "action_dist": "tanh", "space": BOX},
+    {"rnn": "mingru", "rnn_layers": 2, "rnn_size": 33, "share_torso": True, "critic_l2": 0.01},
+    {"rnn": "gru", "rnn_size": 64, "hidden": (), "kind": "sparse", "normalize_obs": True},
+    {"rnn": "lstm", "rnn_size": 32, "num_steps": 70, "num_envs": 20, "kind": "choice"},
+    GRID | {"kind": "sparse", "normalize_obs": True, "layer_norm": True, "hidden": (33,)},
+    GRID | {"kind": "floats", "rnn": "mingru", "rnn_size": 8, "critic_hidden": ()},
+    GRID | {"kind": "sparse", "normalize_obs": False, "share_torso": True, "shape": (2, 9, 12)},
+    GRID | {"kind": "dense", "normalize_obs": True, "shape": (4, 7), "hidden": ()},
+    {"action_dist": "tanh", "space": BOX, "ent_coef": 0.5, "state_dependent_std": True},
+    {"share_torso": True, "critic_lr": 0.003, "layer_norm": True, "hidden": (100, 15, 16)},
+    {"extensions": [{"RND": {"width": 8}}], "target_kl": 1e-5, "update_epochs": 3},
+    {"kind": "sparse", "normalize_obs": True, "hidden": (130,), "extensions": [{"RND": {}}]},
+    {"kind": "mixed", "normalize_obs": True, "hidden": (17,)},
+]
+QUICK = (0, 1, 7, 8)
 
 
 class Noise:
     """Random observations, masks, rewards and endings, of any shape."""
 
-    def __init__(self, action_space, kind="floats", width=5, masked=False, num_agents=None):
+    def __init__(self, action_space, kind="floats", shape=(5,), masked=False, num_agents=None):
         self.action_space, self.num_agents = action_space, num_agents
-        self.kind, self.width, self.masked = kind, width, masked
+        self.kind, self.shape, self.masked = kind, shape, masked
+        if kind in ("choice", "mixed"):
+            mixed = Dict(a=Box(0, 1, shape, bool), b=Discrete(9))
+            self.observation_space = mixed if kind == "mixed" else mixed["b"]
 
     def reset(self, key):
         return (), self.step(key, (), None)[1].replace(reward=0.0)
 
     def step(self, key, state, action):
         agents = () if self.num_agents is None else (self.num_agents,)
-        u = jax.random.uniform(key, (*agents, self.width + 32))
-        x, spare, ending = 4 * u[..., : self.width] - 2, u[..., self.width :], u.ravel()[-1]
+        u = jax.random.uniform(key, (*agents, np.prod(self.shape) + 32))
+        x, spare, ending = 4 * u[..., :-32] - 2, u[..., -32:], u.ravel()[-1]
+        x, choice = x.reshape(*agents, *self.shape), (9 * spare[..., 28]).astype(int)
         obs = {"floats": x, "sparse": x > 1.7, "dense": x > 0, "dict": {"a": x > 0, "b": spare}}
+        obs |= {"choice": choice, "mixed": {"a": x > 1.7, "b": choice}}
         choices = np.sum(getattr(self.action_space, "nvec", getattr(self.action_space, "n", 0)))
         return (), TimeStep(
             obs=obs[self.kind],
@@ -81,18 +106,23 @@ def drawn(seed):
     size = (37, 1, 64, 130, 5, 531, 16)[seed % 7]  # of a minibatch; the largest has two shards
     settings |= {"num_envs": size, "num_steps": 6, "num_minibatches": 6}
     spaces = Discrete(one_of(2, 3, 18)), Box(-1, 1, (one_of(1, 3, 17),)), MultiDiscrete([3, 1, 5])
-    space = spaces[seed % 3]
+    own = dict(LAYERS[seed])
+    space = own.pop("space", spaces[seed % 3])
+    if "rnn" in own:
+        settings |= {"num_envs": 2 * size, "num_minibatches": 2}
     if isinstance(space, Box):
         settings |= {"state_dependent_std": seed % 2 == 0, "min_std": one_of(None, 0.3)}
     env = Noise(
         space,
-        kind=("floats", "sparse", "dict", "dense")[seed % 4],
-        width=one_of(1, 4, 17, 70, 200),
+        kind=own.pop("kind", ("floats", "sparse", "dict", "dense")[seed % 4]),
+        shape=own.pop("shape", (one_of(1, 4, 17, 70, 200),)),
         masked=not isinstance(space, Box) and seed % 2 == 0,
         num_agents=one_of(None, None, 2),
     )
     activation = ACTIVATIONS[(seed + seed // 7) % 7]
-    return small(4, **settings, activation=activation, lr=0.002, adam_eps=1e-2), env
+    if own.get("share_torso"):
+        settings["critic_hidden"] = None
+    return small(4, **settings | own, activation=activation, lr=0.002, adam_eps=1e-2), env
 
 
 def native(cfg, env, chosen=LIBRARIES[-1]):
@@ -112,7 +142,7 @@ def midway(learner):
 
     def start(key):
         state = learner.init(key)
-        return learner.collect(
+        state, rollout = learner.collect(
             state.replace(
                 params=jax.tree.map(moved, state.params),
                 rule_state=jax.tree.map(used, state.rule_state),
@@ -120,18 +150,20 @@ def midway(learner):
                 update=state.update + 1,
             )
         )
+        carry = jax.tree.map(moved, rollout.carry)  # which every other sequence goes on from
+        return state, rollout.replace(carry=carry, start=rollout.start.at[0, ::2].set(False))
 
     return jax.jit(start)(KEY)
 
 
 def outputs(policy, rollout):
     roles = ("actor", "critic")
-    return [policy.network(role, rollout.obs, (), rollout.start)[0] for role in roles]
+    return [policy.network(role, rollout.obs, rollout.carry[role], rollout.start) for role in roles]
 
 
 def through_kernels(learner, chosen):
     def both(state, rollout):
-        policy = NativePolicy.of(learner.policy(state), chosen, learner.cfg.activation)
+        policy = NativePolicy.of(learner.policy(state), chosen)
         return outputs(policy, rollout), learner.update(state, rollout)
 
     return jax.jit(both)
@@ -142,7 +174,8 @@ def by_definition(learner):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 1)) for seed in range(21)]
+    "seed",
+    [pytest.param(i, marks=[pytest.mark.slow] * (i not in QUICK)) for i in range(len(LAYERS))],
 )
 def test_any_network_and_options_give_what_jax_gives(seed):
     cfg, env = drawn(seed)
@@ -175,11 +208,19 @@ def spoiled(state, rollout):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("activation", ["tanh", "relu", "elu", "gelu"])
-def test_what_is_not_finite_ends_a_run_just_where_it_does_in_jax(activation):
+@pytest.mark.parametrize(
+    ("activation", "more"),
+    [
+        ("tanh", {}),
+        ("relu", {}),
+        ("elu", {"rnn": "gru", "rnn_size": 5}),
+        ("gelu", {"layer_norm": True, "action_dist": "tanh"}),
+    ],
+)
+def test_what_is_not_finite_ends_a_run_just_where_it_does_in_jax(activation, more):
     space = Discrete(3) if activation in ("tanh", "elu") else Box(-1, 1, (2,))
     options = {"activation": activation, "value_clip": 0.1, "ent_coef": 0.1, "adam_eps": 1e-2}
-    cfg, env = small(4, hidden=(17, 8), **options), Noise(space)
+    cfg, env = small(4, hidden=(17, 8), **options, **more), Noise(space)
     plain = make_learner(cfg.replace(kernels="xla"), env=env)
     definition = jax.jit(plain.update)
     kernels = [jax.jit(native(cfg, env, chosen).update) for chosen in LIBRARIES]
@@ -198,8 +239,9 @@ def test_what_is_not_finite_ends_a_run_just_where_it_does_in_jax(activation):
 def test_each_run_of_nested_vmaps_is_the_run_alone():
     """The inner runs share the state but for its settings, and all share the rollout."""
     cfg = small(4, num_envs=40, target_kl=1e-7, update_epochs=3, normalize_advantages=None)
+    cfg = cfg.replace(rnn="lstm", rnn_size=8)
     learner = native(cfg, Noise(Discrete(3)))
-    state, rollout = midway(learner)
+    state, rollout = jax.jit(learner.collect)(midway(learner)[0])
 
     def learned(key, lr):
         return learner.update(learner.set(state.replace(key=key), lr=lr), rollout)[0].rule_state
@@ -212,12 +254,27 @@ def test_each_run_of_nested_vmaps_is_the_run_alone():
         assert_same(run_of(many, (i, j)), alone(keys[i], rates[j]))
 
 
-def test_an_array_of_the_wrong_size_is_an_error_and_no_stray_read():
-    result = [jax.ShapeDtypeStruct((4,), jnp.float32)]
-    widths = np.array([3, 2], np.int64)
-    forward = LIBRARIES[-1].kernel("forward", result, widths=widths, activation="tanh", samples=2)
-    with pytest.raises(Exception, match="another type or size"):
-        jax.block_until_ready(forward(jnp.zeros(5), jnp.zeros((2, 3))))
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"bias": jnp.zeros(3)}, "another type or size for params/actor/head/bias"),
+        ({"bias": jnp.zeros(2, int)}, "another type or size for params/actor/head/bias"),
+        ({"bias": None}, "needs params/actor/head/bias"),
+        ({"scale": jnp.zeros(2)}, "no use for params/actor/head/scale"),
+    ],
+)
+def test_a_wrong_missing_or_unread_array_is_an_error_that_names_it(change, message):
+    network, chosen = "inputs name=actor size=3\nhead name=actor/head size=2", LIBRARIES[-1]
+    results = {"weights": jax.ShapeDtypeStruct((chosen.packed_size(network),), jnp.float32)}
+
+    def packed(**head):
+        found = chosen.call("pack", {"params/actor/head": head}, results, network=network)
+        return float(found["weights"].sum())
+
+    right = {"kernel": jnp.ones((3, 2)), "bias": jnp.ones(2)}
+    assert packed(**right) == 8
+    with pytest.raises(Exception, match=message):
+        packed(**right | change)
 
 
 @pytest.mark.slow

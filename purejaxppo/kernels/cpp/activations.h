@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "simd.h"
+#include "layer.h"
 
 namespace kernels {
 
@@ -61,5 +61,36 @@ void with_activation(Activation kind, Use use) {
       });
   }
 }
+
+// y = f(x), in place.
+class Activate : public Layer {
+ public:
+  Activate(Activation kind, Index size) : kind_(kind), size_(size) {}
+
+  Rows forward(Pass& pass, Rows x) override {
+    values_ = x;
+    // Acting needs no slopes, so all rows write theirs to one.
+    slopes_ = pass.gradient ? pass.take(pass.rows, size_) : Rows{pass.take(1, size_).data, 0};
+    with_activation(kind_, [x, slopes = slopes_, rows = pass.rows, size = size_](auto f) {
+      each_vector(rows, size, [=](Index row, Index column) {
+        Activated found = f(load(x[row] + column));
+        store(x[row] + column, found.value);
+        store(slopes[row] + column, found.slope);
+      });
+    });
+    return x;
+  }
+
+  void backward(Pass& pass) override {
+    each_vector(pass.rows, size_, [delta = values_, slopes = slopes_](Index row, Index column) {
+      store(delta[row] + column, load(delta[row] + column) * load(slopes[row] + column));
+    });
+  }
+
+ private:
+  Activation kind_;
+  Index size_;
+  Rows values_{}, slopes_{};
+};
 
 }  // namespace kernels

@@ -1,7 +1,10 @@
 // One call from XLA: its arrays, its attributes and its threads.
 //
+// Arrays go by name: the attributes "arguments" and "results" say where each is. Types and sizes
+// are checked, and every array must be used, so that a mistake in Python is an error.
+//
 // Each `vmap` puts an axis of runs in front of every array. It has length 1 in an argument that
-// the runs share. The first result always has one axis of its own, which tells how many came first.
+// the runs share.
 #pragma once
 
 #include <stdexcept>
@@ -13,6 +16,7 @@
 namespace kernels {
 
 namespace ffi = xla::ffi;
+using Axes = ffi::Span<const int64_t>;
 
 template <typename T>
 T checked(ffi::ErrorOr<T> found) {
@@ -20,112 +24,165 @@ T checked(ffi::ErrorOr<T> found) {
   return *found;
 }
 
-struct Call {
-  ffi::ThreadPool pool;
-  ffi::RemainingArgs arguments;
-  ffi::RemainingRets results;
-  ffi::Dictionary attributes;
-
-  Index number(std::string_view name) const { return checked(attributes.get<int64_t>(name)); }
-  std::string_view text(std::string_view name) const {
-    return checked(attributes.get<std::string_view>(name));
+// An array of all runs, or none.
+template <typename T>
+struct Array {
+  T* of(Index run) const {
+    if (!data) return nullptr;
+    Index offset = 0, stride = size;
+    for (size_t i = run_axes.size(); i-- > 0; run /= run_axes[i]) {
+      if (axes[i] > 1) offset += run % run_axes[i] * stride;
+      stride *= axes[i];
+    }
+    return data + offset;
   }
-  ffi::Span<const int64_t> numbers(std::string_view name) const {
-    return checked(attributes.get<ffi::Span<const int64_t>>(name));
+
+  T* data = nullptr;
+  Index size = 0;  // of one run's part
+  Axes axes, run_axes;
+};
+
+class Call {
+ public:
+  Call(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+       ffi::Dictionary attributes)
+      : pool(pool),
+        arguments_(arguments),
+        results_(results),
+        attributes_(attributes),
+        argument_places_(checked(attributes.get<ffi::Dictionary>("arguments"))),
+        result_places_(checked(attributes.get<ffi::Dictionary>("results"))),
+        used_(arguments.size() + results.size()) {
+    Axes axes = checked(results.get<ffi::AnyBuffer>(0))->dimensions();
+    run_axes_ = axes.first(axes.size() - number("first_result_rank"));
+  }
+
+  Index number(std::string_view name) const { return checked(attributes_.get<int64_t>(name)); }
+  Axes numbers(std::string_view name) const { return checked(attributes_.get<Axes>(name)); }
+  std::string_view text(std::string_view name) const {
+    return checked(attributes_.get<std::string_view>(name));
+  }
+  bool has_attribute(std::string_view name) const { return attributes_.contains(name); }
+
+  bool has(std::string_view name) const { return argument_places_.contains(name); }
+
+  template <typename T = float>
+  Array<const T> read(std::string_view name, Index size) const {
+    Index place = find(argument_places_, name, 0);
+    return typed<const T>(checked(arguments_.get<ffi::AnyBuffer>(place)), name, size);
+  }
+
+  template <typename T = float>
+  Array<const T> read_any(std::string_view name, Index size) const {
+    return has(name) ? read<T>(name, size) : Array<const T>{};
+  }
+
+  template <typename T = float>
+  Array<T> write(std::string_view name, Index size) const {
+    Index place = find(result_places_, name, arguments_.size());
+    return typed<T>(*checked(results_.get<ffi::AnyBuffer>(place)), name, size);
+  }
+
+  // A setting that the kernel never read would be ignored in silence.
+  void check_all_were_used() const {
+    if (std::all_of(used_.begin(), used_.end(), [](auto& used) { return used.load(); })) return;
+    for (auto [places, first] :
+         {std::pair{argument_places_, size_t{0}}, std::pair{result_places_, arguments_.size()}}) {
+      for (std::string_view name : places) {
+        if (used_[first + checked(places.get<int64_t>(name))]) continue;
+        throw std::invalid_argument("A native kernel has no use for " + std::string(name));
+      }
+    }
   }
 
   // The devices of a CPU share one pool.
   Index threads() const { return std::max<Index>(pool.num_threads() / number("devices"), 1); }
 
-  ffi::Span<const int64_t> run_axes() const {
-    auto axes = checked(results.get<ffi::AnyBuffer>(0))->dimensions();
-    return axes.first(axes.size() - 1);
-  }
-
   Index runs() const {
     Index count = 1;
-    for (Index length : run_axes()) count *= length;
+    for (Index length : run_axes_) count *= length;
     return count;
   }
-};
 
-// One run's part of each array, in the order in which Python passes them. Types and sizes are
-// checked, so that a mistake there is an error and no stray access.
-class Arrays {
- public:
-  Arrays(const Call& call, Index run) : call_(call), run_axes_(call.run_axes()), run_(run) {}
-
-  template <typename T>
-  bool next_is() const {
-    return argument(read_).element_type() == dtype<T>();
-  }
-
-  template <typename T = float>
-  const T* read(Index size) {
-    return own_part<T>(argument(read_++), size);
-  }
-
-  template <typename T = float>
-  T read_one() {
-    return *read<T>(1);
-  }
-
-  template <typename T = float>
-  T* write(Index size) {
-    return own_part<T>(*checked(call_.results.get<ffi::AnyBuffer>(written_++)), size);
-  }
-
-  // As `Layout::pack` and `Layout::unpack` take them.
-  auto reader() {
-    return [this](Index size) { return read(size); };
-  }
-  auto writer() {
-    return [this](Index size) { return write(size); };
-  }
+  ffi::ThreadPool pool;
 
  private:
-  template <typename T>
-  static constexpr ffi::DataType dtype() {
-    return std::is_same_v<T, float> ? ffi::F32 : std::is_same_v<T, bool> ? ffi::PRED : ffi::S32;
+  Index find(const ffi::Dictionary& places, std::string_view name, Index first) const {
+    auto place = places.get<int64_t>(name);
+    if (!place.has_value())
+      throw std::invalid_argument("A native kernel needs " + std::string(name));
+    used_.at(first + *place).store(true, std::memory_order_relaxed);
+    return *place;
   }
 
-  ffi::AnyBuffer argument(size_t i) const {
-    return checked(call_.arguments.get<ffi::AnyBuffer>(i));
-  }
-
   template <typename T>
-  T* own_part(ffi::AnyBuffer array, Index size) const {
-    auto axes = array.dimensions();
-    bool fits = array.element_type() == dtype<T>() && axes.size() >= run_axes_.size();
-    Index offset = 0, stride = size, rest = run_;
-    for (size_t i = run_axes_.size(); fits && i-- > 0; rest /= run_axes_[i]) {
+  Array<T> typed(ffi::AnyBuffer array, std::string_view name, Index size) const {
+    using Plain = std::remove_const_t<T>;
+    auto type = std::is_same_v<Plain, float>  ? ffi::F32
+                : std::is_same_v<Plain, bool> ? ffi::PRED
+                                              : ffi::S32;
+    Axes axes = array.dimensions();
+    bool fits = array.element_type() == type && axes.size() >= run_axes_.size();
+    Index count = size;
+    for (size_t i = 0; fits && i < run_axes_.size(); count *= axes[i++]) {
       fits = axes[i] == 1 || axes[i] == run_axes_[i];
-      if (axes[i] > 1) offset += rest % run_axes_[i] * stride;
-      stride *= axes[i];
     }
-    if (!fits || stride != Index(array.element_count())) {
-      throw std::invalid_argument("A native kernel got an array of another type or size, after " +
-                                  std::to_string(read_) + " arguments and " +
-                                  std::to_string(written_) + " results");
+    if (!fits || count != Index(array.element_count())) {
+      throw std::invalid_argument("A native kernel got another type or size for " +
+                                  std::string(name));
     }
-    return static_cast<T*>(array.untyped_data()) + offset;
+    return {static_cast<T*>(array.untyped_data()), size, axes, run_axes_};
   }
 
-  const Call& call_;
-  ffi::Span<const int64_t> run_axes_;
-  Index run_;
-  size_t read_ = 0, written_ = 0;
+  ffi::RemainingArgs arguments_;
+  ffi::RemainingRets results_;
+  ffi::Dictionary attributes_, argument_places_, result_places_;
+  Axes run_axes_;
+  mutable std::vector<std::atomic<bool>> used_;  // the arguments, and then the results
 };
 
-// Calls `train(arrays, team)` for each run. Threads take whole runs, which needs no waiting, and
+// One run's part of each array.
+struct Run {
+  template <typename T = float>
+  const T* read(std::string_view name, Index size = 1) const {
+    return call.read<T>(name, size).of(number);
+  }
+
+  template <typename T = float>
+  const T* read_any(std::string_view name, Index size) const {
+    return call.read_any<T>(name, size).of(number);
+  }
+
+  template <typename T = float>
+  T* write(std::string_view name, Index size = 1) const {
+    return call.write<T>(name, size).of(number);
+  }
+
+  // One of `Config`'s. If that is None, it has the value at which it does nothing.
+  float setting(std::string_view name, float off) const {
+    return call.has(name) ? *read(name) : off;
+  }
+
+  // For `Layout::pack` and `Layout::unpack`: the arrays of one tree, such as "params/".
+  auto reader(const char* tree) const {
+    return [this, tree](const std::string& name, Index size) { return read(tree + name, size); };
+  }
+  auto writer(const char* tree) const {
+    return [this, tree](const std::string& name, Index size) { return write(tree + name, size); };
+  }
+
+  const Call& call;
+  Index number;
+};
+
+// Calls `train(run, team)` for each run. Threads take whole runs, which needs no waiting, and
 // share a run only where there are more of them than runs. One run has work for `useful` threads.
 template <typename Train>
 void each_run(const Call& call, Index useful, Train train) {
   Index runs = call.runs(), at_once = std::clamp<Index>(runs, 1, call.threads());
   Team(call.pool, at_once).each(runs, [&](Index run) {
     Team team(call.pool, std::min(call.threads() / at_once, useful));
-    Arrays arrays(call, run);
-    train(arrays, team);
+    train(Run{call, run}, team);
   });
 }
 

@@ -10,6 +10,15 @@
 
 namespace kernels {
 
+// One vector of a tile's samples. Past its end, the last one repeats and does not count.
+struct Lanes {
+  Vec masked(Vec x) const { return counts ? x : Vec{}; }
+
+  Ints samples, places;  // in the batch, and in the minibatch
+  Mask counts;
+  const float* noise;  // [the minibatch's size, dimensions], for an entropy that is estimated
+};
+
 struct Measures {
   Vec log_prob, entropy, kl;  // the KL is KL(old‖new)
 };
@@ -30,7 +39,8 @@ struct Categorical {
   const float* old_log_probs;  // [samples, choices, longest], or null for no KL
 
   // It leaves log-probabilities in `outputs`, and each choice's entropy in `kept`.
-  Measures measure(Rows outputs, Ints samples, Rows kept) const {
+  Measures measure(Rows outputs, const Lanes& lanes, Rows kept) const {
+    Ints samples = lanes.samples;
     Measures found{};
     each_choice([&](Index choice, Index first, Index size) {
       Rows logits{outputs[first], outputs.stride};
@@ -89,17 +99,21 @@ struct Categorical {
   }
 };
 
-// A diagonal Gaussian. The outputs are the means, and then any additions to `log_std`.
+// log(1 - tanh²x), in a form that is finite where tanh rounds to 1.
+inline Vec log_tanh_slope(Vec x) { return 2 * (0.69314718f - abs(x) - log(1 + exp(-2 * abs(x)))); }
+
+// A diagonal Gaussian, or its tanh. The outputs are the means, and then any additions to `log_std`.
 struct Gaussian {
   Index size;
-  bool state_dependent;
+  bool state_dependent, squashed;
   float min_std;                        // 0 for no floor
   const float* action;                  // [samples, size]
   const float *old_mean, *old_log_std;  // the same, or null for no KL
   const float* log_std;                 // [size], among the weights
 
-  // It leaves z = (a - μ) / σ in `outputs`, and 1 / σ and the floor's slope in `kept`.
-  Measures measure(Rows outputs, Ints samples, Rows kept) const {
+  // It leaves z = (a - μ) / σ in `outputs`, and what else `backward` needs in `kept`.
+  Measures measure(Rows outputs, const Lanes& lanes, Rows kept) const {
+    Ints samples = lanes.samples;
     constexpr float kHalfLogTwoPi = 0.918938533f;
     Measures found{};
     for (Index d = 0; d < size; ++d) {
@@ -110,12 +124,21 @@ struct Gaussian {
         floor_slope = sigmoid(above);
         log_sigma = (above < 0 ? splat(std::log(min_std)) : log_sigma) + log(1 + exp(-abs(above)));
       }
-      Vec precision = exp(-log_sigma), z = (gather(action + d, samples, size) - mean) * precision;
+      Vec taken = gather(action + d, samples, size);
+      Vec precision = exp(-log_sigma), z = (taken - mean) * precision;
       found.log_prob -= 0.5f * z * z + log_sigma + kHalfLogTwoPi;
       found.entropy += log_sigma + (kHalfLogTwoPi + 0.5f);
       store(outputs[d], z);
-      store(kept[d], precision);
-      store(kept[size + d], floor_slope);
+      Rows own = kept.from(kKept * d);
+      store(own[kPrecision], precision);
+      store(own[kFloorSlope], floor_slope);
+      if (squashed) {  // H gains log(1 - tanh²u), at one sample u = μ + σε
+        Vec offset = exp(log_sigma) * gather(lanes.noise + d, lanes.places, size);
+        found.log_prob -= log_tanh_slope(taken);
+        found.entropy += log_tanh_slope(mean + offset);
+        store(own[kOffset], offset);
+        store(own[kBySample], -2 * tanh(mean + offset));
+      }
       if (!old_mean) continue;
       Vec shift = (gather(old_mean + d, samples, size) - mean) * precision;
       Vec x = 2 * (gather(old_log_std + d, samples, size) - log_sigma);
@@ -129,14 +152,22 @@ struct Gaussian {
                 float* log_std_gradient) const {
     for (Index d = 0; d < size; ++d) {
       Vec z = load(outputs[d]), by_z = by_log_prob * z;
-      Vec by_log_std = (by_z * z - by_log_prob + by_entropy) * load(kept[size + d]);
-      store(outputs[d], by_z * load(kept[d]));
+      Rows own = kept.from(kKept * d);
+      Vec by_mean = by_z * load(own[kPrecision]), by_log_std = by_z * z - by_log_prob + by_entropy;
+      if (squashed) {
+        Vec by_sample = by_entropy * load(own[kBySample]);
+        by_mean += by_sample;
+        by_log_std += by_sample * load(own[kOffset]);
+      }
+      by_log_std *= load(own[kFloorSlope]);
+      store(outputs[d], by_mean);
       if (state_dependent) store(outputs[size + d], by_log_std);
       log_std_gradient[d] += sum(by_log_std);
     }
   }
 
-  Index kept_rows() const { return 2 * size; }
+  enum Kept { kPrecision, kFloorSlope, kOffset, kBySample, kKept };
+  Index kept_rows() const { return kKept * size; }
 };
 
 }  // namespace kernels

@@ -31,10 +31,8 @@ struct Schedule {
   static float bounded(float rate) { return rate > 0 ? std::clamp(rate, 1e-5f, 1e-2f) : 0; }
 };
 
-// Adam (arXiv 1412.6980) for one network, with optax's constants.
+// Adam (arXiv 1412.6980), with optax's constants, for the parameters of one role.
 struct Adam {
-  explicit Adam(Index size) : mu(size), nu(size) {}
-
   void begin_step(float rate, float gradient_scale) {
     count += count < INT32_MAX;
     scale_ = gradient_scale;
@@ -43,9 +41,11 @@ struct Adam {
   }
 
   // m = β₁m + (1 - β₁)g        v = β₂v + (1 - β₂)g²        θ -= rate · m̂ / (√v̂ + ε)
-  void step(const Block& block, const float* gradient, float* weights, float eps) {
-    float *first = mu.data(), *second = nu.data(), scale = scale_, step = step_, debias = debias_;
-    for (Index i = block.first, end = block.end; i < end; i += kLanes) {
+  void step(const Block& block, Trained& network, float eps) const {
+    float *first = network.mu.data(), *second = network.nu.data();
+    float *gradient = network.gradients.data(), *weights = network.weights.data();
+    float scale = scale_, step = step_, debias = debias_;
+    for (Index i = block.first(), end = block.end(); i < end; i += kLanes) {
       Vec g = scale * load(gradient + i);
       Vec m = 0.9f * load(first + i) + 0.1f * g, v = 0.999f * load(second + i) + 0.001f * (g * g);
       store(first + i, m);
@@ -54,48 +54,47 @@ struct Adam {
     }
   }
 
-  Floats mu, nu;
   int32_t count = 0;
 
  private:
   float scale_ = 0, step_ = 0, debias_ = 0;
 };
 
-// Over the minibatches that ran. Each figure is weighted by the samples that count.
+// Of one minibatch. Each but the first is a mean, times the samples that count.
 struct Totals {
-  double samples, grad_norm;
-  std::array<double, kNumFigures> figures;
+  float samples, grad_norm;
+  Gradient::Figures figures;
 };
 
 class Epochs {
  public:
-  explicit Epochs(Gradient& gradient)
-      : adam{Adam(gradient.networks[kActor].layout.size),
-             Adam(gradient.networks[kCritic].layout.size)},
-        gradient_(gradient) {}
+  explicit Epochs(Gradient& gradient) : gradient_(gradient) {}
 
   void epoch(Team& team, const Objective& objective, const StepSettings& settings,
              const Minibatch* minibatches, Index count) {
     if (stopped) return;
-    Totals before = totals;
-    for (Index i = 0; i < count; ++i) step(team, objective, settings, minibatches[i]);
-    double kl = totals.figures[kKl] - before.figures[kKl];
-    stopped = kl / std::max(totals.samples - before.samples, 1.0) > 1.5f * settings.target_kl;
+    double kl = 0, samples = 0;
+    for (Index i = 0; i < count; ++i) {
+      totals.push_back(step(team, objective, settings, minibatches[i]));
+      kl += totals.back().figures[kKl];
+      samples += totals.back().samples;
+    }
+    stopped = kl / std::max(samples, 1.0) > 1.5f * settings.target_kl;
   }
 
-  std::array<Adam, 2> adam;
+  std::array<Adam, 2> adam;  // for each role
   Schedule schedule{1};
   bool stopped = false;
-  Totals totals{};
+  std::vector<Totals> totals;  // of each step that was taken
 
  private:
-  void step(Team& team, const Objective& objective, const StepSettings& settings,
-            const Minibatch& minibatch) {
+  Totals step(Team& team, const Objective& objective, const StepSettings& settings,
+              const Minibatch& minibatch) {
     Gradient::Figures figures = gradient_.compute(team, objective, minibatch);
     schedule.adapt(settings, figures[kKl] / std::max(minibatch.count, 1.0f));
 
     float squares[2] = {};
-    for (const Block& block : gradient_.blocks) squares[block.role] += block.squares;
+    for (const Block& block : gradient_.blocks) squares[block.matrix.role] += block.squares;
     float whole_norm = std::sqrt(squares[kActor] + squares[kCritic]);
     for (Role role : kRoles) {
       float norm = settings.apart ? std::sqrt(squares[role]) : whole_norm;
@@ -104,15 +103,10 @@ class Epochs {
     }
     team.each(gradient_.blocks.size(), [&](Index task) {
       const Block& block = gradient_.blocks[task];
-      Network& network = gradient_.networks[block.role];
-      adam[block.role].step(block, network.gradients.data(), network.weights.data(),
-                            settings.adam_eps);
+      adam[block.matrix.role].step(block, gradient_.networks[block.network], settings.adam_eps);
       gradient_.mirror(block);
     });
-
-    totals.samples += minibatch.count;
-    totals.grad_norm += minibatch.count * whole_norm;
-    for (int i = 0; i < kNumFigures; ++i) totals.figures[i] += figures[i];
+    return {minibatch.count, minibatch.count * whole_norm, figures};
   }
 
   Gradient& gradient_;

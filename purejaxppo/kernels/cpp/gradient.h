@@ -4,62 +4,74 @@
 // alone, and their results are added in order, so the number of threads changes no bit.
 #pragma once
 
-#include "mlp.h"
+#include "network.h"
 #include "objective.h"
 #include "team.h"
 
 namespace kernels {
 
-enum Role { kActor, kCritic };
-constexpr Role kRoles[] = {kActor, kCritic};
-
 // Each shard has a gradient of its own to clear and to add up, so it must be worth that.
-inline Index shards_for(Index samples) { return std::clamp<Index>(samples / 256, 1, 32); }
+inline Index shards_for(const Sequences& minibatch, Index networks) {
+  return std::clamp<Index>(minibatch.samples() / (128 * networks), 1,
+                           std::min<Index>(minibatch.tiles(), 32));
+}
 
-struct Network {
-  Network(Layout given, Index shards)
-      : layout(std::move(given)), weights(layout.size), gradients(shards * layout.size) {
-    for (const Layer& layer : layout.hidden) {
-      Index stride = stride_for(layer.inputs);
-      memory.emplace_back(transposes.empty() ? 0 : layer.stride * stride);
-      transposes.push_back({memory.back().data(), stride});
-    }
-  }
+// One run's numbers for a network.
+struct Trained {
+  Trained(std::shared_ptr<const Network> given, Index shards)
+      : structure(std::move(given)),
+        weights(layout().size),
+        transposes(layout().transposes_size),
+        gradients(shards * layout().size) {}
 
-  Layout layout;
-  Inputs inputs{};
-  Floats weights, gradients;     // the first shard's gradient becomes the total
-  std::vector<Rows> transposes;  // of the hidden kernels but the first
-  std::vector<Floats> memory;
+  const Layout& layout() const { return structure->layout; }
+
+  std::shared_ptr<const Network> structure;
+  Seen seen{};
+  Floats weights, transposes;
+  Floats gradients;  // the first shard's becomes the total
+  Floats mu, nu;     // Adam's
 };
 
-// A stretch of a network's parameters.
-struct Block {
-  Role role;
-  Index first, end;
-  Index layer, first_row, end_row;  // the rows in it that `transposes` mirrors
-  float squares;                    // of its gradient
+// Some rows of a matrix of parameters. Each is written by one thread, so no two share a cache line.
+struct alignas(4 * kLine) Block {
+  Index first() const { return matrix.place + first_row * matrix.stride; }
+  Index end() const { return matrix.place + end_row * matrix.stride; }
+
+  Index network;
+  Matrix matrix;
+  Index first_row, end_row;
+  float squares;  // of its gradient
 };
 
 class Gradient {
  public:
   using Figures = std::array<float, kNumFigures>;
 
-  Gradient(Layout actor, Layout critic, Activation activation, Index minibatch_size)
-      : shards(shards_for(minibatch_size)),
-        networks{Network(std::move(actor), shards), Network(std::move(critic), shards)},
-        activation_(activation),
-        figures_(2 * shards) {
-    for (Role role : kRoles) cut_into_blocks(role);
+  // A shared torso is one network with both heads.
+  Gradient(const std::vector<std::shared_ptr<const Network>>& structures, Index shards)
+      : shards_(shards), figures_(structures.size() * shards) {
+    constexpr Index kBlockSize = 8192;
+    for (const auto& structure : structures) {
+      for (const Matrix& matrix : structure->layout.matrices) {
+        Index step = round_up(ceil_div(kBlockSize, matrix.stride), kLine);
+        for (Index row = 0; row < matrix.rows; row += step) {
+          blocks.push_back(
+              {Index(networks.size()), matrix, row, std::min(row + step, matrix.rows), 0});
+        }
+      }
+      networks.emplace_back(structure, shards);
+    }
   }
 
   // After a block's weights have changed.
   void mirror(const Block& block) {
-    Network& network = networks[block.role];
+    if (block.matrix.mirror < 0) return;
+    Trained& network = networks[block.network];
+    Rows from = block.matrix.in(network.weights.data());
+    Rows to = block.matrix.transposed_in(network.transposes.data());
     for (Index row = block.first_row; row < block.end_row; row += kLanes) {
-      const Layer& layer = network.layout.hidden[block.layer];
-      Rows from = layer.kernel_in(network.weights.data()), to = network.transposes[block.layer];
-      for (Index column = 0; column < layer.outputs; column += kLanes) {
+      for (Index column = 0; column < block.matrix.columns; column += kLanes) {
         transpose(from[row] + column, from.stride, to[column] + row, to.stride);
       }
     }
@@ -67,10 +79,16 @@ class Gradient {
 
   // Fills each network's `gradients`, and each block's `squares`.
   Figures compute(Team& team, const Objective& objective, const Minibatch& minibatch) {
-    team.each(2 * shards, [&](Index task) {
-      figures_[task] = shard_gradient(objective, minibatch, Role(task / shards), task % shards);
+    bool whole = shards_ == 1;  // then no task needs another's result
+    team.each(figures_.size(), [&](Index task) {
+      figures_[task] = shard_gradient(objective, minibatch, task / shards_, task % shards_);
+      for (size_t i = 0; whole && i < blocks.size(); ++i) {
+        if (blocks[i].network == task) add_shards(blocks[i], objective.critic_l2);
+      }
     });
-    team.each(blocks.size(), [&](Index task) { add_shards(blocks[task], objective.critic_l2); });
+    if (!whole) {
+      team.each(blocks.size(), [&](Index task) { add_shards(blocks[task], objective.critic_l2); });
+    }
 
     Figures totals{};
     for (const Figures& figures : figures_) {
@@ -79,56 +97,42 @@ class Gradient {
     return totals;
   }
 
-  const Index shards;
-  std::array<Network, 2> networks;
+  std::vector<Trained> networks;
   std::vector<Block> blocks;
 
  private:
-  void cut_into_blocks(Role role) {
-    constexpr Index kBlockSize = 8192;
-    const Layout& layout = networks[role].layout;
-    Index done = 0;
-    auto cut = [&](Index end, Index layer, Index first_row, Index end_row) {
-      blocks.push_back({role, std::exchange(done, end), end, layer, first_row, end_row, 0});
-    };
-    for (size_t i = 0; i < layout.hidden.size(); ++i) {
-      const Layer& layer = layout.hidden[i];
-      Index step = round_up(ceil_div(kBlockSize, layer.stride), kLine);
-      for (Index row = 0; row < layer.inputs; row += step) {
-        Index end_row = std::min(row + step, layer.inputs);
-        Index end = std::min(layer.kernel + (row + step) * layer.stride, layer.bias);
-        cut(end, i, row, i ? end_row : row);
-      }
-    }
-    cut(layout.size, 0, 0, 0);
-  }
-
-  Figures shard_gradient(const Objective& objective, const Minibatch& minibatch, Role role,
+  Figures shard_gradient(const Objective& objective, const Minibatch& minibatch, Index number,
                          Index shard) {
-    Network& network = networks[role];
-    const Layout& layout = network.layout;
-    float *weights = network.weights.data(), *gradient = network.gradients.data();
-    gradient += shard * layout.size;
-    std::fill_n(gradient, layout.size, 0.0f);
+    Trained& trained = networks[number];
+    auto network = Network::of_this_thread(trained.structure->description);
+    Pass& pass = Pass::of_this_thread();
+    pass.weights = trained.weights.data();
+    pass.transposes = trained.transposes.data();
+    pass.gradient = trained.gradients.data() + shard * trained.layout().size;
+    pass.seen = &trained.seen;
+    std::fill_n(pass.gradient, trained.layout().size, 0.0f);
 
-    Index tiles = ceil_div(minibatch.size, kTileRows);
-    Tile& tile = Tile::of_this_thread();
     FigureSums sums{};
-    Floats kept(kLanes * std::visit([](auto& x) { return x.kept_rows(); }, objective.distribution));
-    for (Index i = tiles * shard / shards; i < tiles * (shard + 1) / shards; ++i) {
-      Index first = i * kTileRows, rows = std::min(kTileRows, minibatch.size - first);
-      tile.forward(layout, activation_, weights, network.inputs, minibatch.samples + first, rows);
-      for (Index row = 0; row < rows; row += kLanes) {
-        Lanes lanes(role == kActor ? objective.mask : objective.valid, minibatch, first + row);
-        Rows outputs{tile.outputs().data + row, tile.outputs().stride};
+    Index tiles = minibatch.sequences.tiles();
+    for (Index i = tiles * shard / shards_; i < tiles * (shard + 1) / shards_; ++i) {
+      pass.begin(minibatch.sequences, i);
+      network->forward(pass);
+      for (const Head& head : network->heads) {
         auto actor = [&](const auto& distribution) {
-          actor_loss(objective, distribution, minibatch, lanes, outputs, {kept.data(), kLanes},
-                     gradient + layout.log_std, sums);
+          Rows kept = pass.take(distribution.kept_rows(), kLanes);
+          for (Index row = 0; row < pass.rows; row += kLanes) {
+            Lanes lanes = lanes_of(pass.tile, row, objective.mask, minibatch.noise);
+            actor_loss(objective, distribution, minibatch, lanes, head.outputs.from(0, row), kept,
+                       network->log_std.in(pass.gradient).data, sums);
+          }
         };
-        role == kActor ? std::visit(actor, objective.distribution)
-                       : critic_loss(objective, minibatch, lanes, outputs.data, sums);
+        if (head.role == kActor) std::visit(actor, objective.distribution);
+        for (Index row = 0; head.role == kCritic && row < pass.rows; row += kLanes) {
+          Lanes lanes = lanes_of(pass.tile, row, objective.valid, nullptr);
+          critic_loss(objective, minibatch, lanes, head.outputs.data + row, sums);
+        }
       }
-      tile.backward(layout, weights, network.transposes, gradient);
+      network->backward(pass);
     }
 
     Figures figures;
@@ -137,12 +141,12 @@ class Gradient {
   }
 
   void add_shards(Block& block, float critic_l2) {
-    Network& network = networks[block.role];
+    Trained& network = networks[block.network];
     float *total = network.gradients.data(), *weights = network.weights.data();
-    float decay = block.role == kCritic ? 2 * critic_l2 : 0;
-    Index size = network.layout.size;
+    float decay = block.matrix.role == kCritic ? 2 * critic_l2 : 0;
+    Index size = network.layout().size, shards = shards_;
     Vec squares{};
-    for (Index i = block.first, end = block.end; i < end; i += kLanes) {
+    for (Index i = block.first(), end = block.end(); i < end; i += kLanes) {
       Vec x = load(total + i);
       for (Index shard = 1; shard < shards; ++shard) x += load(total + shard * size + i);
       if (decay != 0) x += decay * load(weights + i);
@@ -152,7 +156,7 @@ class Gradient {
     block.squares = sum(squares);
   }
 
-  Activation activation_;
+  Index shards_;
   std::vector<Figures> figures_;  // for each shard of each network
 };
 

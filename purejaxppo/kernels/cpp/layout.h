@@ -1,70 +1,92 @@
 // Where a network's parameters lie in one padded vector. Its gradient and Adam's moments lie alike.
+// The padding is zeros, and gets no gradient.
 #pragma once
 
-#include <algorithm>
+#include <string>
 #include <vector>
 
 #include "product.h"
 
 namespace kernels {
 
-// Whole cache lines, and never a large power of two: rows that far apart evict each other.
-constexpr Index stride_for(Index columns) {
-  Index stride = round_up(columns, kLine);
-  return stride % 128 ? stride : stride + kLine;
+enum Role { kActor, kCritic };
+constexpr Role kRoles[] = {kActor, kCritic};
+constexpr const char* kRoleNames[] = {"actor", "critic"};
+
+inline Role role_of(const std::string& name) {
+  return name.rfind(kRoleNames[kCritic], 0) == 0 ? kCritic : kActor;
 }
 
-// A hidden layer's kernel is [inputs, outputs], as in Flax. The head has few outputs, so its
-// kernel is [outputs, inputs]: either way, vectors run along the wide axis.
-struct Layer {
-  Index inputs, outputs;
-  Index kernel, stride, bias;
+struct Matrix {
+  Role role;
+  Index rows, columns, place, stride;
+  Index mirror;  // the place of its transpose, in a vector of those, or -1
 
   template <typename T>
-  RowsOf<T> kernel_in(T* packed) const {
-    return {packed + kernel, stride};
+  RowsOf<T> in(T* packed) const {
+    return {packed + place, stride};
+  }
+
+  template <typename T>
+  RowsOf<T> transposed_in(T* transposes) const {
+    return {transposes + mirror, stride_for(rows)};
   }
 };
 
-struct Layout {
-  // `widths` has those of the inputs, of each hidden layer and of the outputs.
-  Layout(const int64_t* widths, Index count, Index num_stds) : num_stds(num_stds) {
-    for (Index i = 0; i + 1 < count; ++i) {
-      Index inputs = widths[i], outputs = widths[i + 1];
-      bool is_head = i + 2 == count;
-      // The backward pass needs all hidden kernels but the first transposed, in whole squares.
-      Index rows = is_head ? outputs : i ? round_up(inputs, kLine) : inputs;
-      Index stride = stride_for(is_head ? inputs : outputs);
-      Layer layer{inputs, outputs, size, stride, size + rows * stride};
-      size = layer.bias + round_up(outputs, kLine);
-      is_head ? void(head = layer) : hidden.push_back(layer);
+class Layout {
+ public:
+  // Flax's arrays [rows, columns] of these names, side by side, each padded to whole vectors.
+  // A backward pass that goes on below a kernel needs it `mirrored`.
+  Matrix add(const std::vector<std::string>& names, Index rows, Index columns,
+             bool mirrored = false) {
+    Index width = (names.size() - 1) * padded(columns) + columns;
+    Matrix matrix = reserve(names[0], mirrored ? padded(rows) : rows, width, mirrored);
+    for (size_t i = 0; i < names.size(); ++i) {
+      Index place = matrix.place + i * padded(columns);
+      arrays_.push_back({names[i], rows, columns, place, matrix.stride, 1});
     }
-    log_std = size;
-    size += round_up(num_stds, kLine);
+    return matrix;
   }
 
-  Index inputs() const { return hidden.empty() ? head.inputs : hidden[0].inputs; }
-
-  // `next(size)` gives Flax's arrays in turn: each layer's kernel and bias, and then any log_std.
-  template <typename Next>
-  void pack(Next next, float* packed) const {
-    each_number(next, [=](float number, Index place) { packed[place] = number; });
+  // One such array, as [columns, rows].
+  Matrix add_transposed(const std::string& name, Index rows, Index columns) {
+    Matrix matrix = reserve(name, columns, rows, false);
+    arrays_.push_back({name, rows, columns, matrix.place, 1, matrix.stride});
+    return matrix;
   }
 
-  template <typename Next>
-  void unpack(const float* packed, Next next) const {
-    each_number(next, [=](float& number, Index place) { number = packed[place]; });
+  // `find(name, size)` gives one of Flax's arrays.
+  template <typename Find>
+  void pack(Find find, float* packed) const {
+    each_number(find, [=](float number, Index place) { packed[place] = number; });
   }
 
-  std::vector<Layer> hidden;
-  Layer head{};
-  Index num_stds, log_std = 0, size = 0;
+  template <typename Find>
+  void unpack(const float* packed, Find find) const {
+    each_number(find, [=](float& number, Index place) { number = packed[place]; });
+  }
+
+  std::vector<Matrix> matrices;
+  Index size = 0, transposes_size = 0;
 
  private:
-  template <typename Next, typename Visit>
-  void each_number(Next next, Visit visit) const {
-    auto matrix = [&](Index rows, Index columns, Index place, Index row_step, Index column_step) {
-      auto* array = next(rows * columns);
+  struct Array {
+    std::string name;
+    Index rows, columns, place, row_step, column_step;
+  };
+
+  Matrix reserve(const std::string& name, Index rows, Index columns, bool mirrored) {
+    Index mirror = mirrored ? transposes_size : -1;
+    matrices.push_back({role_of(name), rows, columns, size, stride_for(columns), mirror});
+    size += rows * stride_for(columns);
+    if (mirrored) transposes_size += padded(columns) * stride_for(rows);
+    return matrices.back();
+  }
+
+  template <typename Find, typename Visit>
+  void each_number(Find find, Visit visit) const {
+    for (const auto& [name, rows, columns, place, row_step, column_step] : arrays_) {
+      auto* array = find(name, rows * columns);
       for (Index i = 0; i < rows; ++i) {
         auto* row = array + i * columns;
         Index first = place + i * row_step;
@@ -74,15 +96,10 @@ struct Layout {
           for (Index j = 0; j < columns; ++j) visit(row[j], first + j * column_step);
         }
       }
-    };
-    for (const Layer& layer : hidden) {
-      matrix(layer.inputs, layer.outputs, layer.kernel, layer.stride, 1);
-      matrix(1, layer.outputs, layer.bias, 0, 1);
     }
-    matrix(head.inputs, head.outputs, head.kernel, 1, head.stride);
-    matrix(1, head.outputs, head.bias, 0, 1);
-    if (num_stds) matrix(1, num_stds, log_std, 0, 1);
   }
+
+  std::vector<Array> arrays_;
 };
 
 }  // namespace kernels

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "distributions.h"
+#include "tile.h"
 
 namespace kernels {
 
@@ -17,8 +18,8 @@ struct Objective {
 };
 
 struct Minibatch {
-  const int32_t* samples;
-  Index size;
+  Sequences sequences;
+  const float* noise;     // as in `Lanes`
   float count;            // of the samples that count
   float valid;            // and of those that the critic learns from
   float mean, deviation;  // by which advantages are standardised
@@ -26,43 +27,38 @@ struct Minibatch {
 
 // Each is a mean, times the samples that count.
 enum Figure { kPolicyLoss, kValueLoss, kEntropy, kApproxKl, kClipFraction, kKl, kNumFigures };
+constexpr const char* kFigureNames[] = {"policy_loss", "value_loss",    "entropy",
+                                        "approx_kl",   "clip_fraction", "kl"};
 using FigureSums = std::array<Vec, kNumFigures>;
 
-// One vector of a minibatch's samples. Past its end, the last one repeats and does not count.
-struct Lanes {
-  Lanes(const bool* mask, const Minibatch& minibatch, Index first) {
-    Mask inside{};
-    for (int i = 0; i < kLanes; ++i) {
-      samples[i] = minibatch.samples[std::min(first + i, minibatch.size - 1)];
-      inside[i] = first + i < minibatch.size ? -1 : 0;
-    }
-    counts = inside & (gather(mask, samples) > 0);
-  }
+inline Lanes lanes_of(const Tile& tile, Index first, const bool* mask, const float* noise) {
+  Lanes lanes{{}, {}, {}, noise};
+  std::memcpy(&lanes.samples, &tile.samples[first], sizeof(Ints));
+  std::memcpy(&lanes.places, &tile.places[first], sizeof(Ints));
+  lanes.counts = first_lanes(tile.rows - first) & (gather(mask, lanes.samples) > 0);
+  return lanes;
+}
 
-  Vec masked(Vec x) const { return counts ? x : Vec{}; }
-
-  Ints samples{};
-  Mask counts;
-};
-
-inline Minibatch describe(const Objective& objective, const int32_t* samples, Index size,
+inline Minibatch describe(const Objective& objective, Sequences sequences, const float* noise,
                           bool standardize) {
-  Minibatch minibatch{samples, size, 0, 0, 0, 1};
+  Minibatch minibatch{sequences, noise, 0, 0, 0, 1};
+  thread_local Tile all;
+  all.fill(sequences, 0, sequences.count);
   Vec count{}, valid{}, total{}, squares{};
-  for (Index first = 0; first < size; first += kLanes) {
-    Lanes lanes(objective.mask, minibatch, first);
+  for (Index first = 0; first < all.rows; first += kLanes) {
+    Lanes lanes = lanes_of(all, first, objective.mask, noise);
     count += lanes.masked(splat(1));
-    valid += Lanes(objective.valid, minibatch, first).masked(splat(1));
+    valid += lanes_of(all, first, objective.valid, noise).masked(splat(1));
     total += lanes.masked(gather(objective.advantage, lanes.samples));
   }
   minibatch.count = sum(count);
   minibatch.valid = sum(valid);
-  if (!standardize || size == 1) return minibatch;
+  if (!standardize || all.rows == 1) return minibatch;
 
   float share = 1 / std::max(minibatch.count, 1.0f);
   minibatch.mean = sum(total) * share;
-  for (Index first = 0; first < size; first += kLanes) {
-    Lanes lanes(objective.mask, minibatch, first);
+  for (Index first = 0; first < all.rows; first += kLanes) {
+    Lanes lanes = lanes_of(all, first, objective.mask, noise);
     Vec gap = lanes.masked(gather(objective.advantage, lanes.samples) - minibatch.mean);
     squares += gap * gap;
   }
@@ -75,7 +71,7 @@ template <typename Distribution>
 void actor_loss(const Objective& objective, const Distribution& distribution,
                 const Minibatch& minibatch, const Lanes& lanes, Rows outputs, Rows kept,
                 float* log_std_gradient, FigureSums& figures) {
-  Measures now = distribution.measure(outputs, lanes.samples, kept);
+  Measures now = distribution.measure(outputs, lanes, kept);
   Vec advantage = gather(objective.advantage, lanes.samples);
   advantage = (advantage - minibatch.mean) / minibatch.deviation;
   Vec log_ratio = lanes.masked(now.log_prob - gather(objective.old_log_prob, lanes.samples));

@@ -15,6 +15,7 @@ struct RowsOf {
   Index stride;
 
   T* operator[](Index row) const { return data + row * stride; }
+  RowsOf from(Index row, Index column = 0) const { return {data + row * stride + column, stride}; }
   operator RowsOf<const T>() const { return {data, stride}; }
 };
 using Rows = RowsOf<float>;
@@ -27,6 +28,23 @@ struct Scalars {
 };
 inline Scalars as_is(ConstRows x) { return {x.data, x.stride, 1}; }
 inline Scalars transposed(ConstRows x) { return {x.data, 1, x.stride}; }
+
+// What becomes of each vector of a product.
+struct Store {
+  Rows to;
+  void operator()(Index row, Index column, Vec x) const { store(to[row] + column, x); }
+};
+struct Add {
+  Rows to;
+  void operator()(Index row, Index column, Vec x) const { add_to(to[row] + column, x); }
+};
+struct StoreWithBias {
+  Rows to;
+  const float* bias;
+  void operator()(Index row, Index column, Vec x) const {
+    store(to[row] + column, x + load(bias + column));
+  }
+};
 
 // The sums of a block take three quarters of the registers.
 constexpr int kBlockRows = 6, kBlockVectors = kRegisters / 8;
@@ -70,6 +88,23 @@ void product(Scalars a, ConstRows b, Index rows, Index depth, Index columns, Emi
   });
 }
 
+// sums += aᵀ · b, for a [rows, inputs] and b [rows, outputs], by as many rows as stay in the cache.
+inline void add_outer_products(ConstRows a, ConstRows b, Index rows, Index inputs, Index outputs,
+                               Rows sums) {
+  constexpr Index kAtOnce = 64;
+  for (Index first = 0; first < rows; first += kAtOnce) {
+    Index depth = std::min(kAtOnce, rows - first);
+    product(transposed(a.from(first)), b.from(first), inputs, depth, outputs, Add{sums});
+  }
+}
+
+// The sum of all rows goes to `emit`, as row 0.
+template <typename Emit>
+void sum_rows(ConstRows x, Index rows, Index columns, Emit emit) {
+  static constexpr float kOne = 1;
+  product({&kOne, 0, 0}, x, 1, rows, columns, emit);
+}
+
 // Lane i gets the dot product of a[first + i] and b. Lanes past `rows` repeat the last row.
 inline Vec dot_products(ConstRows a, Index first, Index rows, const float* b, Index depth) {
   Vec sums[kLanes] = {};
@@ -80,78 +115,5 @@ inline Vec dot_products(ConstRows a, Index first, Index rows, const float* b, In
   }
   return sum_each([&](int i) { return sums[i]; });
 }
-
-// A matrix of zeros and ones, as the columns of each row's ones. MinAtar's grids are mostly zeros.
-class Ones {
- public:
-  void clear(Index rows, Index columns) {
-    columns_.resize(rows * columns);
-    starts_.assign(1, 0);
-  }
-
-  Index count() const { return starts_.back(); }
-
-  void add_row(const bool* row, Index size) {
-    int32_t* next = columns_.data() + count();
-    Index first = 0;
-    for (; first + 64 <= size; first += 64) {
-      for (uint64_t bits = as_bits(row + first); bits; bits &= bits - 1) {
-        *next++ = first + __builtin_ctzll(bits);
-      }
-    }
-    for (; first < size; ++first) {
-      *next = first;
-      next += row[first];
-    }
-    starts_.push_back(next - columns_.data());
-  }
-
-  // this · b, as `product` gives it.
-  template <typename Emit>
-  void times(ConstRows b, Index columns, Emit emit) const {
-    each_block(columns, [=](auto width, Index row, Index column, auto* one, auto* end) {
-      Vec sums[width] = {};
-      for (; one != end; ++one) {
-        for (int j = 0; j < width; ++j) sums[j] += load(b[*one] + column + j * kLanes);
-      }
-      for (int j = 0; j < width; ++j) emit(row, column + j * kLanes, sums[j]);
-    });
-  }
-
-  // sums += thisᵀ · b
-  void add_transposed_times(ConstRows b, Index columns, Rows sums) const {
-    each_block(columns, [=](auto width, Index row, Index column, auto* one, auto* end) {
-      Vec terms[width];
-      for (int j = 0; j < width; ++j) terms[j] = load(b[row] + column + j * kLanes);
-      for (; one != end; ++one) {
-        float* to = sums[*one] + column;
-        for (int j = 0; j < width; ++j) add_to(to + j * kLanes, terms[j]);
-      }
-    });
-  }
-
- private:
-  static uint64_t as_bits(const bool* sixty_four) {
-    uint64_t bits = 0, eight;
-    for (int i = 0; i < 64; i += 8) {
-      std::memcpy(&eight, sixty_four + i, 8);
-      bits |= (eight * 0x0102040810204080 >> 56) << i;  // moves byte k's low bit to bit 56 + k
-    }
-    return bits;
-  }
-
-  template <typename Block>
-  void each_block(Index columns, Block block) const {
-    in_blocks<kLanes == 16 ? 4 : 8>(0, ceil_div(columns, kLanes), [&](auto width, Index at) {
-      for (size_t row = 0; row + 1 < starts_.size(); ++row) {
-        const int32_t* ones = columns_.data();
-        block(width, row, at * kLanes, ones + starts_[row], ones + starts_[row + 1]);
-      }
-    });
-  }
-
-  std::vector<int32_t> columns_;
-  std::vector<Index> starts_;
-};
 
 }  // namespace kernels

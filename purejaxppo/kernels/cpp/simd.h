@@ -30,6 +30,7 @@ using Mask = Ints;  // all ones where true
 
 constexpr Index ceil_div(Index x, Index divisor) { return (x + divisor - 1) / divisor; }
 constexpr Index round_up(Index x, Index multiple) { return ceil_div(x, multiple) * multiple; }
+constexpr Index padded(Index size) { return round_up(size, kLanes); }
 
 // Memory
 
@@ -63,6 +64,12 @@ Vec gather(const T* data, Ints rows, Index stride = 1) {
 
 constexpr Index kLine = 16;  // floats in a cache line
 
+// Whole cache lines, and never a large power of two: rows that far apart evict each other.
+constexpr Index stride_for(Index columns) {
+  Index stride = round_up(columns, kLine);
+  return stride % 128 ? stride : stride + kLine;
+}
+
 // Floats that begin on a cache line, and start as zeros.
 class Floats {
  public:
@@ -92,6 +99,13 @@ Vec every_other(Vec a, Vec b, std::integer_sequence<int, lane...>) {
 constexpr std::make_integer_sequence<int, kLanes> kEachLane;
 inline Vec evens(Vec a, Vec b) { return every_other<0>(a, b, kEachLane); }
 inline Vec odds(Vec a, Vec b) { return every_other<1>(a, b, kEachLane); }
+
+// True in the first `count` lanes.
+inline Mask first_lanes(Index count) {
+  Ints lane{};
+  for (int i = 0; i < kLanes; ++i) lane[i] = i;
+  return lane < int32_t(count);
+}
 
 inline float sum(Vec x) {
   for (int left = kLanes; left > 1; left /= 2) x = evens(x, x) + odds(x, x);
