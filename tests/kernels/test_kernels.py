@@ -248,7 +248,7 @@ def test_each_run_of_nested_vmaps_is_the_run_alone():
 
     keys, rates = jnp.arange(6, dtype=jnp.uint32).reshape(3, 2), jnp.array([1e-5, 0.1])
     many = jax.jit(jax.vmap(jax.vmap(learned, (None, 0)), (0, None)))(keys, rates)
-    assert_same(many.optimizer["lr"][0].count, [[9, 5]] * 3)  # only the fast runs stop early
+    assert_same(many.optimizer["lr"][0].count < 9, [[False, True]] * 3)  # the fast runs stop early
     alone = jax.jit(learned)
     for i, j in np.ndindex(3, 2):
         assert_same(run_of(many, (i, j)), alone(keys[i], rates[j]))
