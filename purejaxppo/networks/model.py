@@ -16,8 +16,9 @@ from purejaxppo.envs.actions import Actions, MixedActions
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.attention import Transformer
 from purejaxppo.networks.layers import Dense
-from purejaxppo.networks.network import Memory, Network, Torso
+from purejaxppo.networks.network import Network, Torso
 from purejaxppo.networks.observations import View
+from purejaxppo.networks.recurrent import Memory
 from purejaxppo.speed.keys import split, streams
 from purejaxppo.speed.orthogonal import orthogonal_matrices
 from purejaxppo.types import Array, PyTree, Scalars
@@ -172,9 +173,6 @@ class Model:
         for path, matrix in zip(paths, orthogonal_matrices(key, shapes), strict=True):
             gain = _HEAD_GAINS[path[0]] if path[1] == "head" else _GAINS[path[1]]
             flat[path] = gain * matrix.reshape(flat[path].shape)
-        for path in flat:
-            if path[0] in ours and path[-2:] == ("hf", "bias"):
-                flat[path] += 1  # an LSTM's forget gate starts open, or it forgets before it learns
         return traverse_util.unflatten_dict(flat)
 
     def initial_carry(self) -> dict[str, PyTree]:

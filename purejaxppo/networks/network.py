@@ -56,44 +56,6 @@ class Torso(nn.Module):
         return getattr(nn, self.activation)(x)
 
 
-class MinGRUCell(nn.Module):
-    """The minimal GRU (arXiv 2410.01201): h = (1 - z) h' + z c, where z and c read only x."""
-
-    size: int
-
-    @nn.compact
-    def __call__(self, state: Array, x: Array) -> tuple[Array, Array]:
-        z = nn.sigmoid(Dense(self.size, name="gate")(x))
-        state = (1 - z) * state + z * Dense(self.size, name="candidate")(x)
-        return state, state
-
-
-class Memory(nn.Module):
-    """One step of a stack of GRU, LSTM or minGRU cells."""
-
-    kind: str
-    size: int
-    layers: int
-
-    def initialize_carry(self, key: Array, input_shape: tuple[int, ...]) -> PyTree:
-        zeros = jnp.zeros(self.size, jnp.float32)
-        return ((zeros, zeros) if self.kind == "lstm" else zeros,) * self.layers
-
-    @nn.compact
-    def __call__(self, carry: PyTree, x: Array) -> tuple[PyTree, Array]:
-        kind: Any = nn.GRUCell if self.kind == "gru" else nn.OptimizedLSTMCell
-        states, unset = [], nn.initializers.zeros
-        # Whatever the precision of its products, the carry stays float32.
-        cell = functools.partial(
-            kind, kernel_init=unset, recurrent_kernel_init=unset, dtype=x.dtype
-        )
-        make: Any = MinGRUCell if self.kind == "mingru" else cell
-        for state in carry:
-            state, x = make(self.size)(state, x)
-            states.append(state)
-        return tuple(states), x
-
-
 def carry_after(carries: PyTree, time: Array | int) -> PyTree:
     """The memory [B, ...] after one step of the sequences, or after a step [B] of each."""
     if isinstance(carries, Trace):
@@ -187,7 +149,7 @@ class Network:
             return result if self.per_sample else jax.tree.map(lambda x: x[0], result)
 
         x = run("torso", inputs) if self.torso else inputs
-        if isinstance(self.memory, Transformer):  # which takes a sequence
+        if self.memory and not self.per_sample:  # ours take a sequence
             sequence = add_axis((x, jnp.array(False)))
             x = run("memory", self.initial_carry(inputs), *sequence)[1][0]
         elif self.memory:
@@ -211,7 +173,7 @@ class Network:
         x = unfold(_in_slices(torso, fold(obs)), len(start))
         if self.memory is None:
             return x, ()
-        if isinstance(self.memory, Transformer):
+        if not self.per_sample:
             return self._apply("memory", params, carry, x, start)[::-1]
 
         def remember(carry: PyTree, now: tuple[PyTree, Array]) -> tuple[PyTree, tuple]:

@@ -177,6 +177,7 @@ ODD_KEYS = Dict({"action_mask": floats(2), "arm/joint 0": floats(), "é": Discre
 CASES = [
     case("discrete", Walk(action_space=Discrete(12, start=-3)), normalize_obs=False),
     case("masked gru", Everything(), rnn="gru", rnn_layers=2, share_torso=True),
+    case("mingru", Walk(action_space=BOX), rnn="mingru", rnn_layers=2),
     case("tanh", Walk(action_space=BOUNDED), action_dist="tanh", state_dependent_std=True),
     case("beta", Walk(action_space=BOUNDED), action_dist="beta"),
     case("discrete observation", Shows(Discrete(5, start=-1))),
