@@ -10,9 +10,9 @@ HASTY = XLA_FLAGS="$$($(BIN)/python -m tests.hasty)"
 CPP := $(wildcard purejaxppo/kernels/cpp/*)
 # Or each command that a test starts would compile JAX's Python source again.
 unexport PYTHONDONTWRITEBYTECODE
-ALONE := kernels learning phases tricks growth start runs sweeps loading games attention robots population extensions
+ALONE := kernels shapes page learning phases tricks growth start runs sweeps loading games attention robots population extensions
 
-.PHONY: demo test test-full test-newest test-long lint docs bench bench-parity bench-gymnasium bench-gpu bench-h100 results $(ALONE:%=bench-%)
+.PHONY: demo test test-full test-newest test-long lint docs bench bench-parity bench-rltools bench-gymnasium bench-figures bench-gpu bench-h100 results $(ALONE:%=bench-%)
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
@@ -53,6 +53,19 @@ bench: $(VENV)/ready $(PEERS)/ready
 
 bench-parity: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.parity --peer-python $(PEERS)/bin/python $(ARGS)
+
+bench-rltools: $(VENV)/ready $(PEERS)/ready
+	$(BIN)/python -m benchmarks.rltools --peer-python $(PEERS)/bin/python $(ARGS)
+
+# The speed tables of docs/results.md, and the README's chart. BASELINE is another checkout.
+bench-figures: $(VENV)/ready $(PEERS)/ready
+	$(MAKE) bench-kernels ARGS="$(if $(BASELINE),--no-xla --baseline $(BASELINE))"
+	$(MAKE) bench-rltools ARGS=
+	$(MAKE) bench ARGS=
+	$(MAKE) bench-gymnasium ARGS="--only speed"
+	$(MAKE) bench-shapes ARGS=
+	$(BIN)/python -m benchmarks.start $(if $(BASELINE),--against $(BASELINE)) > runs/results/start.md
+	$(MAKE) bench-page ARGS=
 
 bench-gymnasium: $(VENV)/ready $(PEERS)/ready
 	$(BIN)/python -m benchmarks.gymnasium --peer-python $(PEERS)/bin/python $(ARGS)

@@ -22,10 +22,14 @@ PAUSED = "paused"
 
 def workload(name: str, updates: int | None = None) -> tuple[dict[str, Any], int]:
     """Its settings and its number of seeds."""
-    settings = WORKLOADS["common"] | WORKLOADS["workloads"][name]
-    if updates:
-        settings["total_timesteps"] = updates * settings["num_envs"] * settings["num_steps"]
+    settings = shortened(WORKLOADS["common"] | WORKLOADS["workloads"][name], updates)
     return settings, settings.pop("seeds")
+
+
+def shortened(settings: dict[str, Any], updates: int | None) -> dict[str, Any]:
+    """A copy that trains for so many updates, or for as long as before."""
+    steps = (updates or 0) * settings["num_envs"] * settings["num_steps"]
+    return settings | {"total_timesteps": steps or settings["total_timesteps"]}
 
 
 def in_fresh_process(function: Callable, *args: Any) -> Any:
@@ -90,6 +94,14 @@ def spread(ratios: Sequence[float]) -> str:
 
 def table(titles: Sequence[str], *rows: Sequence[object]) -> str:
     return "".join(map(_line, [titles, ["---"] * len(titles), *rows]))
+
+
+def filled(page: str, name: str, block: str) -> str:
+    """The page, with `block` between `<!-- name -->` and the next `<!-- end -->`."""
+    before, mark, rest = page.partition(f"<!-- {name} -->\n")
+    if "<!-- end -->" not in rest:
+        raise SystemExit(f"The page has no place for the table {name!r}.")
+    return before + mark + block + rest[rest.index("<!-- end -->") :]
 
 
 def header(*titles: str) -> None:

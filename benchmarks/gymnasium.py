@@ -1,4 +1,4 @@
-"""Gymnasium's environments: speed beside Stable-Baselines3, and returns beside published ones."""
+"""Gymnasium's environments: speed beside two peers, and returns beside published ones."""
 
 import argparse
 import multiprocessing
@@ -7,12 +7,13 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from benchmarks.common import header, row, spread, workload
-from benchmarks.record import Record, machine_of
+from benchmarks.common import header, row, shortened, spread, workload
+from benchmarks.peak import peak_flops
+from benchmarks.record import Record, bar, machine_of, share_of_limit, usable_cores
 from benchmarks.sides import TITLES, check_equal_work, ratios, run_sides
 from purejaxppo.cli.devices import cores
 
-PEERS = ("sb3",)
+PEERS = ("sb3", "sbx")
 EPISODES = 32
 TARGETS = {
     "gymnasium/LunarLander-v3": 242,
@@ -38,20 +39,23 @@ CLEANRL = {
 }
 
 
-def speeds(peer_python: str, rounds: int) -> None:
+def speeds(peer_python: str, rounds: int, updates: int | None) -> None:
     common = workload("cartpole")[0]
     cartpole = {"env": "gymnasium/CartPole-v1", "num_envs": 8, "total_timesteps": 16_384}
-    record = Record("gymnasium")
-    for place, settings in enumerate([cartpole, CLEANRL | {"total_timesteps": 4096}]):
-        job = {"settings": common | settings, "seeds": 1, "rounds": rounds}
+    record = Record("gymnasium", keep=not updates)
+    for place, own in enumerate([cartpole, CLEANRL | {"total_timesteps": 4096}]):
+        job = {"settings": shortened(common | own, updates), "seeds": 1, "rounds": rounds}
         ours, *peers = run_sides([(side, job) for side in ("gymnasium", *PEERS)], peer_python)
-        cells = {"environment": settings["env"].removeprefix("gymnasium/")}
-        cells["steps/s"] = f"{statistics.median(ours['speeds']):,.0f}"
-        for name, theirs in zip(PEERS, peers, strict=True):
+        peak, name = peak_flops(len(usable_cores())), own["env"].removeprefix("gymnasium/")
+        cells = {"environment": name, "steps/s": f"{statistics.median(ours['speeds']):,.0f}"}
+        found = {TITLES[peer]: theirs for peer, theirs in zip(PEERS, peers, strict=True)}
+        for title, theirs in found.items():
             check_equal_work(ours, theirs)
-            cells[TITLES[name]] = f"{statistics.median(theirs['speeds']):,.0f}"
-            cells[f"÷ {TITLES[name]}"] = spread(ratios(ours, theirs))
-        record.add([place], cells, machine=machine_of(ours), rounds=rounds)
+            cells[title] = f"{statistics.median(theirs['speeds']):,.0f}"
+            cells[f"÷ {title}"] = spread(ratios(ours, theirs))
+        cells["share of the limit"] = share_of_limit(ours, peak)
+        bars = [bar("SBX", f"Gymnasium's {name}", ratios(ours, found["SBX"]), cells)]
+        record.add([place], cells, machine=machine_of(ours), rounds=rounds, peak=peak, bars=bars)
 
 
 def scored(source: str | dict[str, Any], seed: int) -> tuple[float, float, float]:
@@ -93,10 +97,11 @@ def main() -> None:
     parser.add_argument("--peer-python", required=True)
     parser.add_argument("--only", nargs="+", choices=["speed", *sources])
     parser.add_argument("--rounds", type=int, default=3, help="also the number of seeds")
+    parser.add_argument("--updates", type=int, help="shorten the timings, and keep no figures")
     args = parser.parse_args()
     chosen = args.only or ["speed", *sources]
     if "speed" in chosen:
-        speeds(args.peer_python, args.rounds)
+        speeds(args.peer_python, args.rounds, args.updates)
     if sources := {name: x for name, x in sources.items() if name in chosen}:
         returns(sources, args.rounds)
 

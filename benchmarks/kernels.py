@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.common import spread, workload
+from benchmarks.common import shortened, spread, workload
 from benchmarks.peak import peak_flops
 from benchmarks.record import Record, machine_of, share_of_limit, usable_cores
 from benchmarks.sides import Figures, check_equal_work, ratios, run_sides
@@ -20,9 +20,8 @@ class Case(NamedTuple):
 
 
 def option(title: str, updates: int, env: str = "CartPole-v1", **settings: Any) -> Case:
-    shape = {"num_envs": 16, "num_steps": 128} | settings
-    steps = updates * shape["num_envs"] * shape["num_steps"]
-    return Case(title, shape | {"env": env, "total_timesteps": steps})
+    shape = {"env": env, "num_envs": 16, "num_steps": 128}
+    return Case(title, shortened(shape | settings, updates))
 
 
 def memories(kind: str) -> dict[str, Case]:
@@ -64,10 +63,7 @@ CASES = {
 
 def measured(case: Case, args: argparse.Namespace) -> dict[str, Figures]:
     def job(changes: dict[str, Any] | None = None, **more: Any) -> tuple[str, Figures]:
-        settings = case.settings | (changes or {})
-        if args.updates:
-            steps = args.updates * settings["num_envs"] * settings["num_steps"]
-            settings["total_timesteps"] = steps
+        settings = shortened(case.settings | (changes or {}), args.updates)
         timing = {"rounds": args.rounds, "least": args.seconds, "score": False}
         return "purejaxppo", {"settings": settings, "seeds": case.seeds} | timing | more
 
@@ -82,16 +78,17 @@ def measured(case: Case, args: argparse.Namespace) -> dict[str, Figures]:
     return found
 
 
-def cells(case: Case, found: dict[str, Figures], peak: float) -> dict[str, str]:
+def cells(case: Case, found: dict[str, Figures], peak: float, xla: bool) -> dict[str, str]:
     ours = found["ours"]
     shown = {
         "option": case.title,
         "kernels": "native" if ours["native"] else "XLA",
         "steps/s": f"{statistics.median(ours['speeds']):,.0f}",
-        "÷ XLA": spread(ratios(ours, found["xla"])) if "xla" in found else "",
         "kFLOP a step": f"{ours['flops'] / 1e3:,.0f}",
         "share of the limit": share_of_limit(ours, peak),
     }
+    if xla:
+        shown["÷ XLA"] = spread(ratios(ours, found["xla"])) if "xla" in found else ""
     if before := found.get("baseline"):
         shown["÷ baseline"] = spread(ratios(ours, before))
         shown["peak MiB"] = f"{ours['peak_mib']:.0f}"
@@ -115,7 +112,7 @@ def main() -> None:
     for name in args.rows:
         found, peak = measured(CASES[name], args), peak_flops(len(usable_cores()))
         facts = {"machine": machine_of(found["ours"]), "rounds": args.rounds, "peak": peak}
-        record.add([list(CASES).index(name)], cells(CASES[name], found, peak), **facts)
+        record.add([list(CASES).index(name)], cells(CASES[name], found, peak, args.xla), **facts)
 
 
 if __name__ == "__main__":

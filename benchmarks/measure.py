@@ -55,7 +55,7 @@ def _longest_kernels(trace: Path) -> list[tuple[str, float]]:
     return [(name, time / times.total()) for name, time in times.most_common(12)]
 
 
-def best_times(programs: Sequence[Callable[[], Any]], repeats: int) -> list[float]:
+def times_in_turn(programs: Sequence[Callable[[], Any]], repeats: int) -> list[Sequence[float]]:
     """They take turns, as the machine's speed drifts. The first turn compiles, and is left out."""
 
     def seconds(program: Callable[[], Any]) -> float:
@@ -64,7 +64,11 @@ def best_times(programs: Sequence[Callable[[], Any]], repeats: int) -> list[floa
         return time.perf_counter() - began
 
     turns = [[seconds(program) for program in programs] for _ in range(1 + repeats)]
-    return [min(times[1:]) for times in zip(*turns, strict=True)]
+    return list(zip(*turns[1:], strict=True))
+
+
+def best_times(programs: Sequence[Callable[[], Any]], repeats: int) -> list[float]:
+    return [min(times) for times in times_in_turn(programs, repeats)]
 
 
 def machine() -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Where an update's time goes, and how near it is to the machine's peak: `make bench-phases`."""
+"""Where an update's time goes: `make bench-phases`."""
 
 import argparse
 import functools
@@ -34,17 +34,6 @@ def program(phase: str, cfg: Config, seeds: int) -> Callable[[], Any]:
     return functools.partial(jax.jit(function), key)
 
 
-def flops_of_a_step(cfg: Config) -> float:
-    """By XLA's own count of the JAX code. It takes each loop once, so each is made so."""
-    rows = cfg.steps_per_update // cfg.num_minibatches
-    once = {"num_steps": 1, "num_minibatches": 1, "update_epochs": 1}
-    learner = make_learner(cfg.replace(num_envs=rows, **once, kernels="xla"))
-    state, rollout = jax.eval_shape(lambda: learner.collect(learner.init(jax.random.key(0))))
-    collect = jax.jit(learner.collect).lower(state).cost_analysis()["flops"]
-    update = jax.jit(learner.update).lower(state, rollout).cost_analysis()["flops"]
-    return (collect + cfg.update_epochs * update) / rows
-
-
 def main() -> None:
     names = list(WORKLOADS["workloads"])
     parser = argparse.ArgumentParser(description=__doc__)
@@ -52,23 +41,13 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
 
-    size = 2048 if jax.default_backend() == "cpu" else 8192
-    square, product = jnp.ones((size, size)), jax.jit(jnp.matmul)
-    header("workload", *PHASES, "kFLOP a step", "peak, GFLOP/s", "share of it")
+    header("workload", *PHASES)
     for name in args.workloads:
         settings, seeds = workload(name)
         cfg = Config(**settings | {"lr": 0})
-        programs = [program(phase, cfg, seeds) for phase in PHASES]
-        *times, product_time = best_times(
-            [*programs, lambda: product(square, square)], args.repeats
-        )
+        times = best_times([program(phase, cfg, seeds) for phase in PHASES], args.repeats)
         shares = np.diff(np.maximum.accumulate(times), prepend=0) / max(times)
-        flops, peak = flops_of_a_step(cfg), 2 * size**3 / product_time
-        speed = seeds * cfg.num_updates * cfg.steps_per_update / times[-1]
-        costs = (f"{x:,.0f}" for x in (flops / 1e3, peak / 1e9))
-        # The kernels skip the zeros of a grid, so XLA's count is not the work that they do.
-        share = "" if "MinAtar" in str(cfg.env) else f"{speed * flops / peak:.0%}"
-        row(name, *(f"{x:.0%}" for x in shares), *costs, share)
+        row(name, *(f"{x:.0%}" for x in shares))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The rows of the speed tables. Each is printed, and kept until `results.py` writes its page."""
+"""The rows of the speed tables. Each is printed, and kept until `page.py` writes the page."""
 
 import json
 import os
@@ -13,13 +13,15 @@ from benchmarks.common import HERE, header, row, table
 
 KEPT = HERE.parent / "runs" / "results"
 SPARSE = "†"
+_VECTORS = {"avx512f": "AVX-512", "avx2": "AVX2"}
 Row = dict[str, Any]
 
 
 def processor() -> str:
     cpu = Path("/proc/cpuinfo").read_text(encoding="utf-8") if sys.platform == "linux" else ""
     model = re.search(r"model name\s*: (.*)", cpu)
-    return model[1] if model else "a CPU"
+    vectors = [name for flag, name in _VECTORS.items() if flag in cpu.split()]
+    return " with ".join([model[1] if model else "a CPU", *vectors[:1]])
 
 
 def usable_cores() -> list[int]:
@@ -31,7 +33,7 @@ def usable_cores() -> list[int]:
 def machine_of(figures: dict[str, Any]) -> str:
     """Where our side ran."""
     cpu = f"{len(usable_cores())} cores of {processor()}"
-    return f"{cpu if figures['device'] == 'cpu' else figures['device']}, with jax {figures['jax']}"
+    return f"{cpu if figures['device'] == 'cpu' else figures['device']}, and jax {figures['jax']}"
 
 
 def share_of_limit(figures: dict[str, Any], peak: float) -> str:
@@ -42,15 +44,24 @@ def share_of_limit(figures: dict[str, Any], peak: float) -> str:
     return f"{share:.0%}{f' {SPARSE}' if figures.get('sparse') else ''}"
 
 
+def bar(peer: str, workload: str, ratios: Sequence[float], cells: dict[str, str]) -> Row:
+    """One for the chart, from a row's cells."""
+    share = cells["share of the limit"]
+    return {"peer": peer, "workload": workload, "ratios": ratios, "share": share}
+
+
 class Record:
     """One table. A row that is measured again takes the place of the old one."""
 
-    def __init__(self, name: str, keep: bool = True) -> None:
-        self._path, self._keep = KEPT / f"table-{name}.json", keep
+    def __init__(self, name: str, keep: bool = True, folder: Path = KEPT) -> None:
+        self._path, self._keep = folder / f"table-{name}.json", keep
         self._titles: Sequence[str] = ()
 
     def add(self, place: Sequence[int], cells: dict[str, str], **facts: Any) -> None:
-        """`place` orders the rows. `facts` has `machine` and `rounds`, and may have `peak`."""
+        """`place` orders the rows. `facts` has `machine`, `rounds` and `peak`.
+
+        A row for the chart also has `bars`, each with the fields of `chart.Bar`.
+        """
         if not self._titles:
             self._titles = list(cells)
             header(*cells)
@@ -67,21 +78,23 @@ class Record:
 
     def markdown(self) -> str:
         """The table, and a line on how it was measured."""
-        if not (rows := self.rows()):
-            raise SystemExit(f"{self._path} is missing. Run that table's benchmark first.")
+        rows = self.rows()
         titles = max((list(x["cells"]) for x in rows), key=len)
         lines = ([x["cells"].get(title, "") for title in titles] for x in rows)
         return f"{table(titles, *lines)}\n{conditions(rows)}\n"
 
 
-def conditions(rows: Sequence[Row]) -> str:
+def one_machine(rows: Sequence[Row]) -> str:
     if len(machines := {x["machine"] for x in rows}) > 1:
-        raise SystemExit(f"These rows are from several machines: {sorted(machines)}.")
+        raise SystemExit(f"The kept rows are from several machines: {sorted(machines)}.")
+    return machines.pop()
 
+
+def conditions(rows: Sequence[Row]) -> str:
     def span(values: list[float]) -> str:
         return " to ".join(dict.fromkeys(f"{x:.0f}" for x in (min(values), max(values))))
 
     rounds = span([x["rounds"] for x in rows])
-    said = f"Measured in {rounds} round{'s' * (rounds != '1')} on {machines.pop()}."
-    peaks = [x["peak"] / 1e9 for x in rows if "peak" in x]
-    return said + (f" The limit was {span(peaks)} GFLOP/s." if peaks else "")
+    said = f"Measured in {rounds} round{'s' * (rounds != '1')} on {one_machine(rows)}."
+    peaks = [x["peak"] / 1e9 for x in rows]
+    return f"{said} The limit was {span(peaks)} GFLOP/s."

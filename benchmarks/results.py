@@ -20,9 +20,10 @@ from matplotlib.ticker import EngFormatter
 from scipy import stats
 
 from benchmarks import defaults, race
-from benchmarks.common import HERE, in_fresh_process, table
+from benchmarks.common import HERE, filled, in_fresh_process, table
 from benchmarks.measure import machine
 from benchmarks.presets import GOALS, env_steps, scored
+from benchmarks.record import KEPT
 from benchmarks.sides import TITLES
 from purejaxppo import Config, load_config
 from purejaxppo.cli.devices import cores
@@ -32,7 +33,6 @@ from purejaxppo.viz.figures import Page, styles
 from purejaxppo.viz.panels import draw_band, steps_axis
 
 PAGE = HERE.parent / "docs" / "presets.md"
-KEPT = HERE.parent / "runs" / "results"
 SIDES = {"purejaxppo": "purejaxppo"} | {side: TITLES[side] for side in race.SETTINGS}
 
 
@@ -189,8 +189,7 @@ def main() -> None:
     }
     for name in args.tables:
         block = f"{tables[name]()}\n{hardware()}"
-        before, mark, rest = PAGE.read_text(encoding="utf-8").partition(f"<!-- {name} -->\n")
-        PAGE.write_text(before + mark + block + rest[rest.index("<!-- end -->") :], "utf-8")
+        PAGE.write_text(filled(PAGE.read_text(encoding="utf-8"), name, block), "utf-8")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import Any
 
 import purejaxppo
 from benchmarks.common import pause, serve
+from benchmarks.flops import flops_of_a_step
 from benchmarks.measure import machine
 
 
@@ -29,6 +30,7 @@ def run(settings: dict[str, Any], seeds: int, rounds: int) -> dict[str, Any]:
     return machine() | {
         "seconds": seconds,
         "start_seconds": start,
+        "flops": flops_of_a_step(cfg, result.state.params),
         "env_steps": each * cfg.steps_per_update,
         "gradient_steps": each * cfg.update_epochs * cfg.num_minibatches,
     }

@@ -53,35 +53,36 @@ def vectorized(settings: dict[str, Any], seed: int) -> VecEnv:
     return VecNormalize(envs) if settings["normalize_obs"] else envs
 
 
+def arguments(settings: dict[str, Any], activation: Any, seed: int = 0) -> dict[str, Any]:
+    """Those of its `PPO`, which SBX's takes too."""
+    layers = {"pi": settings["hidden"], "vf": settings["critic_hidden"]}
+    return {name: settings[name] for name in SAME_NAMES} | {
+        "env": vectorized(settings, seed),
+        "learning_rate": lambda left: left * settings["lr"],
+        "n_steps": settings["num_steps"],
+        "batch_size": settings["num_envs"] * settings["num_steps"] // settings["num_minibatches"],
+        "n_epochs": settings["update_epochs"],
+        "clip_range": settings["clip_eps"],
+        "clip_range_vf": settings["value_clip"],
+        "policy_kwargs": {"net_arch": layers, "activation_fn": activation},
+        "device": "cpu",
+        "seed": seed,
+    }
+
+
 def build(settings: dict[str, Any], seed: int = 0) -> Any:
     torch.set_num_threads(1)  # quicker than several, for networks this small
-    network = {
-        "net_arch": {"pi": settings["hidden"], "vf": settings["critic_hidden"]},
-        "activation_fn": {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[settings["activation"]],
-    }
-    kind, policy = PPO, "MlpPolicy"
-    if settings.get("rnn"):
-        kind, policy = RecurrentPPO, "MlpLstmPolicy"
-        network["lstm_hidden_size"] = settings["rnn_size"]
-    return kind(
-        policy,
-        vectorized(settings, seed),
-        **{name: settings[name] for name in SAME_NAMES},
-        learning_rate=lambda left: left * settings["lr"],
-        n_steps=settings["num_steps"],
-        batch_size=settings["num_envs"] * settings["num_steps"] // settings["num_minibatches"],
-        n_epochs=settings["update_epochs"],
-        clip_range=settings["clip_eps"],
-        clip_range_vf=settings["value_clip"],
-        policy_kwargs=network,
-        device="cpu",
-        seed=seed,
-    )
+    activation = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[settings["activation"]]
+    given = arguments(settings, activation, seed)
+    if not settings.get("rnn"):
+        return PPO("MlpPolicy", **given)
+    given["policy_kwargs"]["lstm_hidden_size"] = settings["rnn_size"]
+    return RecurrentPPO("MlpLstmPolicy", **given)
 
 
 def timed(model: Any, settings: dict[str, Any], rounds: int) -> list[float]:
     """The seconds of each round. One update comes first, in which SBX compiles."""
-    model.learn(1)
+    model.learn(model.n_steps * model.n_envs)
     return timed_rounds(lambda: model.learn(settings["total_timesteps"]), rounds)[1]
 
 

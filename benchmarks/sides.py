@@ -13,8 +13,14 @@ from typing import Any
 from benchmarks.common import HERE, PAUSED
 
 Figures = dict[str, Any]
-TITLES = {"rejax": "rejax", "sb3": "Stable-Baselines3", "brax": "brax's PPO"}
-_IN_PEER_PYTHON = ("rejax", "sb3")
+TITLES = {
+    "rejax": "rejax",
+    "sb3": "Stable-Baselines3",
+    "brax": "brax's PPO",
+    "sbx": "SBX",
+    "memorax": "Memorax",
+}
+_IN_PEER_PYTHON = ("rejax", "sb3", "sbx", "memorax", "rltools")
 # Compile times are cold, and no side takes more of a GPU's memory than it needs.
 _FLAGS = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _CACHED = {
@@ -39,8 +45,8 @@ def run_sides(
 ) -> list[Figures]:
     """Each compiles once. In each round, each is then timed while the others wait.
 
-    A job has `settings`, `seeds` and `rounds`, and may name another `checkout` of purejaxppo.
-    One whose compile time and memory are not wanted may ask to be `cached`.
+    A job has `settings`, `seeds` and `rounds`, and may name its `cores` and another `checkout` of
+    purejaxppo. One whose compile time and memory are not wanted may ask to be `cached`.
 
     A side calls `pause` before each round, and after the last. Sides compile at the same time if
     `together`, which is quicker but spoils their compile times.
@@ -70,6 +76,7 @@ class _Side:
         job, module = dict(job), f"benchmarks.side_{name}"
         program = ["-m", module]
         flags = _FLAGS | (_CACHED if job.pop("cached", False) else {})
+        cores = job.pop("cores", None)
         if checkout := job.pop("checkout", None):
             program = ["-c", _IN_CHECKOUT.format(checkout=checkout, module=module)]
         self._name, self._last = name, ""
@@ -82,6 +89,7 @@ class _Side:
             stdout=subprocess.PIPE,
             stderr=self._errors,
             text=True,
+            preexec_fn=cores and (lambda: os.sched_setaffinity(0, cores)),
         )
         stack.enter_context(self._process)
         stack.callback(self._process.kill)

@@ -5,7 +5,7 @@ import statistics
 
 from benchmarks.common import spread, workload
 from benchmarks.peak import peak_flops
-from benchmarks.record import Record, machine_of, share_of_limit, usable_cores
+from benchmarks.record import Record, bar, machine_of, share_of_limit, usable_cores
 from benchmarks.sides import TITLES, Figures, check_equal_work, paired, ratios, run_sides
 
 # For each workload, our side and the peer's.
@@ -15,7 +15,8 @@ PAIRS = {
     "wide": [("purejaxppo", "rejax")],
     "breakout": [("purejaxppo", "rejax")],
     "convolutional": [("purejaxppo", "rejax")],
-    "recurrent": [("purejaxppo", "sb3")],
+    "gru": [("purejaxppo", "memorax")],
+    "lstm": [("purejaxppo", "sb3")],
     "brax": [("purejaxppo", "brax")],
 }
 SB3_STEPS = 4096  # its speed is steady, and a whole workload would take it minutes
@@ -27,9 +28,8 @@ def measured(name: str, sides: list[str], args: argparse.Namespace) -> dict[str,
         if side == "sb3":
             settings["total_timesteps"] = min(settings["total_timesteps"], SB3_STEPS)
         own = {"purejaxppo": {"count": True, "least": 0.8}, "command": {"cached": True}}
-        return side, {"settings": settings, "seeds": seeds, "rounds": args.rounds} | own.get(
-            side, {}
-        )
+        common = {"settings": settings, "seeds": seeds, "rounds": args.rounds}
+        return side, common | own.get(side, {})
 
     found = dict(zip(sides, run_sides([*map(job, sides)], args.peer_python, False), strict=True))
     if "command" in found:
@@ -55,6 +55,7 @@ def main() -> None:
     parser.add_argument("--peer-python", required=True, help="the Python that has the peers")
     parser.add_argument("--workloads", nargs="+", choices=list(PAIRS), default=list(PAIRS))
     parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
+    parser.add_argument("--command", action="store_true", help="also time `purejaxppo sweep`")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--updates", type=int, help="shorten every workload, and keep no figures")
     args = parser.parse_args()
@@ -62,7 +63,10 @@ def main() -> None:
     print("Each pair is purejaxppo / the peer.\n")
     record = Record("speed", keep=not args.updates)
     for name in args.workloads:
-        if not (pairs := [pair for pair in PAIRS[name] if pair[1] in args.peers]):
+        pairs = [
+            x for x in PAIRS[name] if x[1] in args.peers and (args.command or x[0] != "command")
+        ]
+        if not pairs:
             continue
         found = measured(name, list(dict.fromkeys(sum(pairs, ()))), args)
         peak = peak_flops(len(usable_cores()))
@@ -70,13 +74,14 @@ def main() -> None:
             ours, theirs = found[side], found[peer]
             check_equal_work(ours, theirs)
             title = f"{name}, by the command" if side == "command" else name
+            shown = {"workload": title, "peer": TITLES[peer]} | cells(ours, theirs, peak)
             record.add(
                 [list(PAIRS).index(name), PAIRS[name].index((side, peer))],
-                {"workload": title, "peer": TITLES[peer]} | cells(ours, theirs, peak),
+                shown,
                 machine=machine_of(ours),
                 rounds=args.rounds,
                 peak=peak,
-                ratios=ratios(ours, theirs),
+                bars=[bar(TITLES[peer], title, ratios(ours, theirs), shown)],
             )
 
 
