@@ -19,6 +19,7 @@ from purejaxppo.networks.layers import Dense
 from purejaxppo.networks.network import Network, Torso
 from purejaxppo.networks.observations import View
 from purejaxppo.networks.recurrent import Memory
+from purejaxppo.networks.sequences import check_sequence
 from purejaxppo.speed.keys import split, streams
 from purejaxppo.speed.orthogonal import orthogonal_matrices
 from purejaxppo.types import Array, PyTree, Scalars
@@ -35,8 +36,9 @@ class Agent:
     Each is written for one observation, which it gets as standardised floats. The actor returns
     the parameters of the action distribution, and the critic one number. A recurrent module
     follows Flax's cells: it has `initialize_carry(key, input_shape)`, and maps `(carry, obs)` to
-    `(carry, output)`. In place of an NNX module, a class or a function that takes `rngs` gives each
-    seed its own first weights.
+    `(carry, output)`. It may add `sequence(carry, obs, start)`, which gives those of every step of
+    a sequence at once, for learning. In place of an NNX module, a class or a function that takes
+    `rngs` gives each seed its own first weights.
     """
 
     actor: Any = None
@@ -174,6 +176,12 @@ class Model:
             gain = _HEAD_GAINS[path[0]] if path[1] == "head" else _GAINS[path[1]]
             flat[path] = gain * matrix.reshape(flat[path].shape)
         return traverse_util.unflatten_dict(flat)
+
+    def check_sequences(self) -> None:
+        """Raises if a user's `sequence` method disagrees with the module's single steps."""
+        for role in ("actor", "critic"):
+            if (network := getattr(self, role)).has_sequence:
+                check_sequence(role, network, self._example(role))
 
     def initial_carry(self) -> dict[str, PyTree]:
         roles = ("actor", "critic")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -112,6 +113,11 @@ class Network:
             return cls(memory=module, per_sample=True)
         return cls(torso=module, per_sample=True)
 
+    @property
+    def has_sequence(self) -> bool:
+        """Whether a user's memory has a method for whole sequences."""
+        return inspect.ismethod(getattr(self.memory, "sequence", None))
+
     def settings(self) -> dict[str, Any]:
         """Of one of our own: the settings that it shares with the other network."""
         torso, memory = self.torso, self.memory
@@ -175,13 +181,23 @@ class Network:
             return x, ()
         if not self.per_sample:
             return self._apply("memory", params, carry, x, start)[::-1]
+        run = self.at_once if self.has_sequence and len(start) > 1 else self.stepwise
+        return run(params, carry, x, start)[::-1]
+
+    def stepwise(self, params: PyTree, carry: PyTree, x: PyTree, start: Array) -> tuple:
+        """The carries and outputs [L, B, ...] of a user's memory, one step at a time."""
 
         def remember(carry: PyTree, now: tuple[PyTree, Array]) -> tuple[PyTree, tuple]:
             x, start = now
             carry, y = self._apply("memory", params, select(start, zeros_like(carry), carry), x)
-            return carry, (y, carry)
+            return carry, (carry, y)
 
         return jax.lax.scan(remember, carry, (x, start))[1]
+
+    def at_once(self, params: PyTree, carry: PyTree, x: PyTree, start: Array) -> tuple:
+        """The same, by its `sequence` method."""
+        one = functools.partial(self.memory.apply, {"params": params["memory"]}, method="sequence")
+        return jax.vmap(one, (0, 1, 1), 1)(carry, x, start)
 
     def outputs(self, params: PyTree, features: Array) -> Array:
         """[L, B, outputs]."""

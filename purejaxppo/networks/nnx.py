@@ -36,8 +36,15 @@ class FromNNX:
         variables = {"params": nnx.to_pure_dict(nnx.state(self._module(key), nnx.Param))}
         return self.apply(variables, *inputs), variables
 
-    def apply(self, variables: dict[str, PyTree], *inputs: PyTree) -> PyTree:
-        return nnx.merge(vars(self)["structure"], variables["params"])(*inputs)
+    def apply(
+        self, variables: dict[str, PyTree], *inputs: PyTree, method: str = "__call__"
+    ) -> PyTree:
+        return getattr(nnx.merge(vars(self)["structure"], variables["params"]), method)(*inputs)
+
+    @property
+    def sequence(self) -> Any:
+        """Missing unless the module has it."""
+        return vars(self)["like"].sequence
 
     @property
     def initialize_carry(self) -> Any:

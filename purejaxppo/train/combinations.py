@@ -30,6 +30,7 @@ def refuse_meaningless(
     ]
     if reasons:
         raise ValueError(" ".join(reasons))
+    model.check_sequences()
     if cfg.advantage == "vtrace" and not cfg.recompute_advantages:
         warnings.warn(
             "advantage='vtrace' gives the same as GAE unless recompute_advantages is on.",
