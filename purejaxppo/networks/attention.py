@@ -62,7 +62,7 @@ class Transformer(nn.Module):
         x = Dense(self.size)(fold(x))
         for layer in range(self.layers):
             projected = unfold(Dense(3 * self.size)(nn.LayerNorm(dtype=x.dtype)(x)), length)
-            query, own = projected[..., : self.size], projected[..., self.size :]
+            query, own = jnp.split(projected, [self.size], -1)
             caches.append(jnp.concatenate([past[:, :, layer], own.astype(jnp.float32)]))
             bias = self.param(f"bias_{layer}", nn.initializers.zeros, (self.heads, self.window + 1))
             read = _attention(query, caches[-1].astype(x.dtype), reach, bias + self._recency())
@@ -75,9 +75,8 @@ class Transformer(nn.Module):
     def _gated(self, x: Array, y: Array) -> Array:
         """A GRU's step, with x as its state and ReLU(y) as its input."""
         y = nn.relu(y)
-        both = Dense(2 * self.size)(jnp.concatenate([x, y], -1))
-        reset = nn.sigmoid(both[:, : self.size])
-        update = nn.sigmoid(both[:, self.size :] - _GATE_BIAS)
+        reset, update = jnp.split(Dense(2 * self.size)(jnp.concatenate([x, y], -1)), 2, -1)
+        reset, update = nn.sigmoid(reset), nn.sigmoid(update - _GATE_BIAS)
         new = nn.tanh(Dense(self.size)(jnp.concatenate([reset * x, y], -1)))
         return x + update * (new - x)
 
@@ -101,13 +100,13 @@ def _attention(query: Array, cache: Array, reach: Array, bias: Array) -> Array:
     `query` is [L, B, D], `cache` [W + L, B, 2D], `reach` [L, B] and `bias` [H, W + 1].
     """
     length, (heads, span) = len(query), bias.shape
+    if length == 1:
+        return _one_step(query[0], cache, reach[0], bias)[None]
     if length <= _BLOCK:
         key, value = (x.reshape(*x.shape[:2], heads, -1) for x in jnp.split(cache, 2, axis=-1))
         query = query.reshape(*query.shape[:2], heads, -1)
         distance = np.arange(length)[:, None] + span - 1 - np.arange(len(cache))
-        offset = (
-            bias[:, None] if length == 1 else bias[:, np.clip(span - 1 - distance, 0, span - 1)]
-        )
+        offset = bias[:, np.clip(span - 1 - distance, 0, span - 1)]
         scores = jnp.einsum("lbhd,sbhd->bhls", query, key) / math.sqrt(query.shape[-1]) + offset
         visible = (distance >= 0) & (distance <= reach.T[:, None, :, None])
         weights = nn.softmax(jnp.where(visible, scores, IMPOSSIBLE)).astype(value.dtype)
@@ -126,3 +125,14 @@ def _attention(query: Array, cache: Array, reach: Array, bias: Array) -> Array:
         )
 
     return fold(jax.lax.map(block, jnp.arange(0, length, _BLOCK)))[:length]
+
+
+def _one_step(query: Array, cache: Array, reach: Array, bias: Array) -> Array:
+    """The same for one query [B, D]. Matrix products would first transpose the whole cache."""
+    heads, span = bias.shape
+    key, value = (x.reshape(*x.shape[:2], heads, -1) for x in jnp.split(cache, 2, axis=-1))
+    query = query.reshape(len(query), heads, -1)
+    scores = (query * key).sum(-1) / math.sqrt(query.shape[-1]) + bias.T[:, None]
+    visible = np.arange(span)[::-1, None] <= reach
+    weights = nn.softmax(jnp.where(visible[..., None], scores, IMPOSSIBLE), 0).astype(value.dtype)
+    return (weights[..., None] * value).sum(0).reshape(len(query), -1)
