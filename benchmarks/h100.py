@@ -37,6 +37,7 @@ JOBS = (
     ("wide", 1, "float32"),
     ("breakout", 64, "float32"),
 )
+MEMORIES = (None, "gru", "lstm", "mingru")
 
 
 def counted(make_train: Callable[[], Callable], seeds: int) -> Work:
@@ -64,12 +65,7 @@ def rejax(settings: dict[str, Any], seeds: int, packages: str) -> Work:
     return counted(lambda: lambda key: algo.train(key)[0], seeds)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-packages", required=True, help="a folder with rejax and its gymnax")
-    packages = parser.parse_args().peer_packages
-    os.environ["JAX_PLATFORMS"] = "cpu"
-
+def beside_rejax(packages: str) -> None:
     print(f"Each pair is purejaxppo / rejax, on jax {jax.__version__}.\n")
     header("workload", "seeds", "launches an update", "ratio", "kB a step", "ratio", "waits")
     for name, seeds, dtype in JOBS:
@@ -87,6 +83,28 @@ def main() -> None:
             f"**{a.bytes / b.bytes:.2f}**",
             f"{a.waits / updates:.0f} / {b.waits / updates:.0f}",
         )
+
+
+def memories() -> None:
+    settings = workload("cartpole")[0] | {"num_envs": 16}
+    updates = settings["total_timesteps"] // (settings["num_envs"] * settings["num_steps"])
+    print("\nOne seed of cartpole, with 16 instances.\n")
+    header("memory", "launches an update", "÷ those without", "waits")
+    found: dict[str | None, Work] = {}
+    for rnn in MEMORIES:
+        work = found[rnn] = in_fresh_process(ours, settings | {"rnn": rnn}, 1)
+        ratio = work.launches / found[None].launches
+        launches, waits = work.launches / updates, work.waits / updates
+        row(rnn or "none", f"{launches:,.0f}", f"{ratio:.1f}", f"{waits:.0f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-packages", required=True, help="a folder with rejax and its gymnax")
+    packages = parser.parse_args().peer_packages
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    beside_rejax(packages)
+    memories()
 
 
 if __name__ == "__main__":

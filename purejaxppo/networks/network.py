@@ -14,6 +14,7 @@ from jax.custom_batching import sequential_vmap
 from purejaxppo.networks.attention import Trace, Transformer
 from purejaxppo.networks.layers import Conv, Dense
 from purejaxppo.networks.observations import is_image
+from purejaxppo.speed import backend
 from purejaxppo.speed.sums import largest_divisor
 from purejaxppo.trees import add_axis, fold, select, take, unfold, zeros_like
 from purejaxppo.types import Array, PyTree
@@ -62,6 +63,16 @@ def carry_after(carries: PyTree, time: Array | int) -> PyTree:
     if isinstance(carries, Trace):
         return carries.after(time)
     return take(carries, time if isinstance(time, int) else (time, jnp.arange(len(time))))
+
+
+def is_better_at_once(obs: PyTree, carries: PyTree) -> bool:
+    """Whether to go one step on from all L·B `carries`, rather than loop over the few that need it.
+
+    An accelerator waits for each decision of such a loop. That is still the lesser cost for large
+    observations, and for a transformer, whose every step would need a window of its own.
+    """
+    small = sum(x.size for x in jax.tree.leaves(obs)) <= LARGEST_SLICE
+    return not backend.is_cpu() and small and not isinstance(carries, Trace)
 
 
 def _in_slices(function: Callable, obs: PyTree) -> PyTree:

@@ -3,12 +3,13 @@
 Under `vmap` a reset cannot hide behind an `if`, so the obvious code resets every instance at every
 step and throws nearly all away. That is best only for the cheapest resets on an accelerator, which
 are then all drawn in one go. Otherwise the k-th episode to begin in a rollout takes
-`reset(derive(key, k))`, and a pool caches the next few.
+`reset(derive(key, k))`, and a pool caches the next few. An accelerator must wait to decide on a
+refill, so it does without the pool where a start is about as quick to compute as to copy.
 """
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +24,7 @@ from purejaxppo.trees import fold, size_of, take, unfold
 from purejaxppo.types import Array, PyTree
 
 _CHEAP_BYTES, _CHEAP_NUMBERS = 128, 512  # that one reset returns, and that it computes
+_LIGHT_OPERATIONS, _LIGHT_NUMBERS = 256, 8  # in one reset, and for each byte that it returns
 _UNROLL = 4
 _SPANS = (4, 5, 3, 6, 7, 2)  # steps between an accelerator's refills, the best first
 
@@ -60,7 +62,15 @@ class ResetPool:
     def _are_cheap(self) -> bool:
         reset = jax.jit(self.reset).trace(self.key)
         small = size_of(reset.out_info) <= _CHEAP_BYTES
-        return small and _work(reset.jaxpr.jaxpr) <= _CHEAP_NUMBERS
+        return small and sum(_work(reset.jaxpr.jaxpr)) <= _CHEAP_NUMBERS
+
+    def _span(self) -> int:
+        """An accelerator's steps between refills, or 0 if it resets at each step."""
+        reset = jax.jit(self.reset).trace(self.key)
+        work = list(_work(reset.jaxpr.jaxpr))
+        if len(work) <= _LIGHT_OPERATIONS and sum(work) <= _LIGHT_NUMBERS * size_of(reset.out_info):
+            return 0
+        return next((n for n in _SPANS if self.num_steps % n == 0), 0)
 
     def _scan_with_every_start(self, step: Callable, loop: tuple, xs: PyTree) -> tuple:
         every = unfold(self._resets(jnp.arange(self.num_steps * self.num_envs)), self.num_steps)
@@ -69,9 +79,8 @@ class ResetPool:
     def _scan_with_pool(self, step: Callable, loop: tuple, xs: PyTree) -> tuple:
         # A CPU refills the pool in the step that needs it. An accelerator would wait for its host
         # to make that decision, so it refills before each span of steps, for all that could begin.
-        # Where no span divides the rollout, it resets at each step.
         count, on_demand = self.num_envs, backend.is_cpu()
-        span = 1 if on_demand else next((n for n in _SPANS if self.num_steps % n == 0), 0)
+        span = 1 if on_demand else self._span()
         part = max(count // 16, 8) if on_demand else count  # resets in one refill
         size = (-(-span * count // part) + 2) * part
 
@@ -124,15 +133,16 @@ class ResetPool:
         return Pool(ring, end, pool.used)
 
 
-def _work(program: Jaxpr) -> float:
-    """The numbers that it computes. There is no telling for a loop, a callback or a library."""
-    total = 0.0
+def _work(program: Jaxpr) -> Iterator[float]:
+    """The numbers of each operation. There is no telling for a loop, a callback or a library."""
     for step in program.eqns:
         if step.effects or step.primitive.name in ("while", "scan", "pure_callback", "ffi_call"):
-            return math.inf
-        inner = [_work(called) for called in jaxprs_in_params(step.params)]
-        total += sum(inner or (getattr(result.aval, "size", 0) for result in step.outvars))
-    return total
+            yield math.inf
+        elif inner := list(jaxprs_in_params(step.params)):
+            for called in inner:
+                yield from _work(called)
+        else:
+            yield sum(getattr(result.aval, "size", 0) for result in step.outvars)
 
 
 @custom_vmap

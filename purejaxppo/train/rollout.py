@@ -9,7 +9,7 @@ from purejaxppo.devices import own_key
 from purejaxppo.envs.explosions import without_explosions
 from purejaxppo.envs.task import Instance
 from purejaxppo.envs.vector import Instances, VectorEnv, summed
-from purejaxppo.networks.network import carry_after
+from purejaxppo.networks.network import carry_after, is_better_at_once
 from purejaxppo.networks.policy import Carry, Policy
 from purejaxppo.speed.keys import split, streams
 from purejaxppo.train import games
@@ -119,9 +119,14 @@ def with_values(policy: Policy, steps: AnySteps) -> tuple[AnySteps, PyTree]:
 
     pending = (steps.truncated | (times == length - 1)) & ~steps.terminated
     following = jnp.where(steps.terminated, 0.0, jnp.roll(value, -1, axis=0))
-    next_value, _ = jax.lax.while_loop(
-        lambda todo: todo[1].any(), value_one_each, (following, pending)
-    )
+    if is_better_at_once(data.next_obs, carries):
+        every, never = add_axis(fold(data.next_obs)), jnp.zeros((1, value.size), bool)
+        found, _ = policy.values(every, fold(carries), never)
+        next_value = jnp.where(pending, found.reshape(value.shape), following)
+    else:
+        next_value, _ = jax.lax.while_loop(
+            lambda todo: todo[1].any(), value_one_each, (following, pending)
+        )
     return steps.replace(value=value, next_value=next_value), carry_after(carries, length - 1)
 
 

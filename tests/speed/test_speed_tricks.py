@@ -17,7 +17,8 @@ from purejaxppo.speed import backend, keys, resets
 from purejaxppo.speed.bundle import Bundle, scan
 from purejaxppo.speed.orthogonal import orthogonal_matrices
 from purejaxppo.speed.shuffle import permutations
-from tests.helpers import KEY, assert_close, assert_same, small
+from purejaxppo.train.rollout import with_values
+from tests.helpers import KEY, assert_close, assert_same, collected, small
 from tests.toys import Everything
 
 pytestmark = pytest.mark.slow
@@ -142,6 +143,7 @@ def test_the_accelerators_code_trains_as_the_cpus_does(num_steps, monkeypatch):
     """So the pool of resets gives each episode the start that a direct reset gives it."""
     cfg = small(3, env="CartPole-v1", num_envs=20, num_steps=num_steps)
     monkeypatch.setattr(resets, "_CHEAP_BYTES", 0)
+    monkeypatch.setattr(resets, "_LIGHT_OPERATIONS", 0)
 
     def outcome():
         out = jax.jit(jax.vmap(make_train(cfg)))(jax.random.split(KEY, 2))
@@ -153,26 +155,38 @@ def test_the_accelerators_code_trains_as_the_cpus_does(num_steps, monkeypatch):
     assert_close(outcome(), on_cpu, atol=1e-4)
 
 
-def decisions_in_each_step(program, num_steps, trips=1):
-    """The loops of unknown length and the branches that run at least once for each step."""
-    for step in program.eqns:
-        if step.primitive.name in ("while", "cond") and trips >= num_steps:
-            yield step.primitive.name
-        times = step.params["length"] if step.primitive.name == "scan" else 1
-        for inner in jaxprs_in_params(step.params):
-            yield from decisions_in_each_step(inner, num_steps, trips * times)
+@pytest.mark.parametrize("settings", [{}, {"rnn": "lstm", "share_agents": False}])
+def test_an_accelerator_values_the_last_observations_as_a_cpu_does(settings, monkeypatch):
+    cfg = small(max_episode_steps=3, **settings)
+    learner, state, rollout = collected(cfg, env=Everything(num_agents=2))
+    assert rollout.truncated[:-1].any()
+    monkeypatch.setattr(backend, "is_cpu", lambda: False)
+    blank = rollout.replace(next_value=jnp.zeros_like(rollout.value))
+    found, _ = jax.jit(lambda: with_values(learner.policy(state), blank))()
+    assert_close(found.next_value, rollout.next_value)
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "Breakout-MinAtar"])
-def test_an_accelerator_waits_for_no_decision_within_a_step(name, monkeypatch):
+def decisions(program):
+    """How often a loop of unknown length or a branch is reached."""
+    return sum(
+        (step.primitive.name in ("while", "cond"))
+        + (step.params["length"] if step.primitive.name == "scan" else 1)
+        * sum(map(decisions, jaxprs_in_params(step.params)))
+        for step in program.eqns
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "waits"), [("CartPole-v1", 0), ("Breakout-MinAtar", 0), ("Freeway-MinAtar", 8)]
+)
+def test_an_accelerator_waits_only_to_refill_a_pool_of_costly_resets(name, waits, monkeypatch):
     def found():
         learner = make_learner(small(env=name, num_steps=32))
-        program = jax.make_jaxpr(learner.collect)(jax.eval_shape(learner.init, KEY))
-        return list(decisions_in_each_step(program.jaxpr, 32))
+        return decisions(jax.make_jaxpr(learner.collect)(jax.eval_shape(learner.init, KEY)).jaxpr)
 
-    assert found() == ["while"]  # a CPU refills its pool on demand
+    assert found() == 33  # a CPU refills its pool on demand, and loops over the last observations
     monkeypatch.setattr(backend, "is_cpu", lambda: False)
-    assert found() == []
+    assert found() == waits
 
 
 def test_a_suite_is_imported_without_its_plotting_libraries_but_can_still_draw():
