@@ -9,6 +9,7 @@ from typing import Any
 import purejaxppo
 from purejaxppo.cli.devices import start_devices
 from purejaxppo.cli.flags import assignment, given_settings, values
+from purejaxppo.cli.imports import lasting
 from purejaxppo.cli.own_env import is_own, typed_env
 from purejaxppo.cli.training import new_folder, settings_from
 from purejaxppo.config.files import as_meant
@@ -22,8 +23,10 @@ def sweep(args: argparse.Namespace) -> int:
     grid, random = _searched(args.grid, values), _searched(args.random, _range_or_choices)
     is_name = args.out and find_preset(args.sources[0])  # even if a folder is called so too
     is_saved = not is_name and (as_folder(args.sources[0]) / SWEEP).is_file()
-    what, out, own_env, envs = _saved(args) if is_saved else _new(args)
-    result = purejaxppo.sweep(
+    with lasting():
+        what, out, own_env, envs = _saved(args) if is_saved else _new(args)
+        run_all = purejaxppo.sweep
+    result = run_all(
         what,
         seeds=args.seeds,
         grid=grid,

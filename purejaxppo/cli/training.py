@@ -13,6 +13,7 @@ from typing import Any
 import purejaxppo
 from purejaxppo.cli.devices import start_devices
 from purejaxppo.cli.flags import given_settings
+from purejaxppo.cli.imports import lasting
 from purejaxppo.cli.own_env import is_own, typed_env
 from purejaxppo.config.config import Config
 from purejaxppo.config.files import is_config_file, load_config, read_settings
@@ -34,12 +35,14 @@ def train(args: argparse.Namespace) -> int:
         raise ValueError("--init-only chooses a network of --init-policy, which is not given.")
     out = args.out or new_folder(cfg)
     refuse_if_taken(as_folder(out))  # before JAX takes its seconds to load
-    if start_devices(len(seed_range(args.seed, args.seeds)), cfg.num_devices, args):
-        print(origin, flush=True)
+    with lasting():
+        if start_devices(len(seed_range(args.seed, args.seeds)), cfg.num_devices, args):
+            print(origin, flush=True)
+        run = purejaxppo.run
     init_policy = args.init_policy
     if args.init_only:
         init_policy = purejaxppo.load_policy(init_policy).only(args.init_only)
-    result = purejaxppo.run(
+    result = run(
         cfg,
         out=out,
         seed=args.seed,
@@ -58,8 +61,10 @@ def resume(args: argparse.Namespace) -> int:
     cfg, manifest = read_run(as_folder(args.folder))
     if args.num_devices is not None:
         cfg = cfg.replace(num_devices=args.num_devices)
-    start_devices(manifest.seeds, cfg.num_devices, args)
-    result = purejaxppo.resume(
+    with lasting():
+        start_devices(manifest.seeds, cfg.num_devices, args)
+        go_on = purejaxppo.resume
+    result = go_on(
         args.folder,
         total_timesteps=args.total_timesteps,
         num_devices=args.num_devices,

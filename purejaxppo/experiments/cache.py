@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -26,6 +27,13 @@ def compilation_cache_on() -> Iterator[None]:
         yield
     finally:
         _configure(before)
+
+
+def own_folder() -> Path | None:
+    """That of the cache, unless it is off or the user has moved it, perhaps to a shared place."""
+    folder, values = platformdirs.user_cache_dir("purejaxppo"), jax.config.values
+    is_own = values["jax_compilation_cache_dir"] == folder
+    return Path(folder) if is_own and values["jax_enable_compilation_cache"] else None
 
 
 def _configure(options: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ from jax.sharding import PartitionSpec as P
 
 from purejaxppo.experiments import memory
 from purejaxppo.experiments.saving.arrays import Arrays, filled, flattened
+from purejaxppo.experiments.shelf import Shelf
 from purejaxppo.networks.policy import Policy
 from purejaxppo.train.chunks import LONGEST_CHUNK, advance
 from purejaxppo.train.evaluator import Evaluator
@@ -29,6 +30,7 @@ _RUNS = "runs"
 class ParallelRuns:
     longest_chunk = LONGEST_CHUNK
     keeps_episodes = True  # in the state, so that they can be saved
+    shelf: Shelf | None = None  # where the same command has left its programs
 
     def __init__(
         self,
@@ -101,7 +103,9 @@ class ParallelRuns:
     ) -> State:
         """Each array in `overrides` has a row for each seed."""
         own = self._padded((np.array(seeds, np.int32), overrides or {}))
-        return self._init(own, jax.device_get(init_policy))
+        if overrides or init_policy is not None:  # which shape the program
+            return self._init(own, jax.device_get(init_policy))
+        return self._call(self._init, own, None)
 
     def advance(self, state: State, count: int) -> tuple[State, Metrics]:
         """`count` updates, and their metrics as [runs, count]."""
@@ -118,10 +122,10 @@ class ParallelRuns:
     # Saving
 
     def policies(self, state: State) -> Arrays:
-        return self._fetched(self._policies(state))
+        return self._fetched(self._call(self._policies, state))
 
     def saved(self, state: State) -> Arrays:
-        return self._fetched(self._saved(state))
+        return self._fetched(self._call(self._saved, state))
 
     def restored(self, arrays: Arrays) -> State:
         """The inverse of `saved`."""
@@ -158,7 +162,12 @@ class ParallelRuns:
             return jax.ShapeDtypeStruct((self._rows, *x.shape), x.dtype, sharding=sharding)
 
         states = jax.tree.map(placed, self.like, jax.tree.broadcast(self._states, self.like))
+        if self.shelf:
+            return self.shelf.compiled(program, states, *shared)
         return program.lower(states, *shared).compile()
+
+    def _call(self, program: Any, *args: Any) -> Any:
+        return (self.shelf.compiled(program, *args) if self.shelf else program)(*args)
 
     def _jitted(self, name: str, function: Callable, shardings: PyTree) -> Any:
         """`name` is for profiles and the compilation cache."""

@@ -20,9 +20,13 @@ class Library(NamedTuple):
     name: str
     path: Path
 
+    def register(self) -> None:
+        """Tells XLA of them, which a program that was not traced in this process needs."""
+        _register(self.path)
+
     def call(self, kernel: str, arguments: PyTree, results: PyTree, **attributes: Any) -> PyTree:
         """A tree like `results`, which has shapes. C++ finds each array by its path in its tree."""
-        _register(self.path)
+        self.register()
         given, (shapes, tree) = jax.tree.leaves(arguments), jax.tree.flatten(results)
         call = jax.ffi.ffi_call(_target(self.path, kernel), shapes, vmap_method="expand_dims")
         attributes |= {

@@ -15,7 +15,8 @@ from purejaxppo.envs.suites.imports import postponed
 from purejaxppo.trees import select
 from purejaxppo.types import Array, PyTree, TimeStep
 
-with postponed("seaborn", "matplotlib.pyplot"):  # they take longer than JAX itself
+# They take longer than JAX itself.
+with postponed("seaborn", "matplotlib", "matplotlib.colors", "matplotlib.pyplot"):
     import gymnax
     from gymnax.environments import spaces
     from gymnax.environments.environment import Environment
