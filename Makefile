@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= $(VENV)-peers
 CUDA ?= $(VENV)-cuda
+NEXT ?= $(VENV)-next
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 # Most tests only wait for the compiler, so they do without its optimiser.
@@ -12,7 +13,7 @@ CPP := $(wildcard purejaxppo/kernels/cpp/*)
 unexport PYTHONDONTWRITEBYTECODE
 ALONE := kernels shapes page learning phases tricks growth start runs sweeps loading games attention robots population extensions
 
-.PHONY: demo test test-full test-newest test-long lint docs bench bench-parity bench-rltools bench-gymnasium bench-figures bench-gpu bench-h100 results $(ALONE:%=bench-%)
+.PHONY: demo test test-full test-newest test-next test-long lint docs bench bench-parity bench-rltools bench-gymnasium bench-figures bench-gpu bench-h100 results $(ALONE:%=bench-%)
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
@@ -30,6 +31,11 @@ test-newest: $(VENV)/ready
 	$(HASTY) $(PYTEST) -m "not (slow or optimised or long)" tests/kernels tests/speed tests/deploy \
 		tests/algorithms/test_whole_update.py
 	$(PYTEST) -m newest
+
+# The kernels lean on JAX's lowering, so they are also tried past gymnax's cap on it.
+test-next: $(NEXT)/ready
+	XLA_FLAGS="$$($(NEXT)/bin/python -m tests.hasty)" $(NEXT)/bin/python -m pytest -n 2 $(ARGS) \
+		-m "not (slow or install) or next" tests/kernels
 
 # MiniGrid asks for pygame-ce, which would overwrite the pygame that Craftax needs.
 test-long: $(VENV)/ready
@@ -90,6 +96,13 @@ $(VENV)/ready: pyproject.toml requirements-dev.txt requirements-jax.txt $(CPP)
 	$(BIN)/python -m pip install --quiet $$(grep '^uv==' requirements-dev.txt)
 	$(BIN)/uv pip install --quiet --python $(VENV) --reinstall-package purejaxppo \
 		-r requirements-dev.txt -e ".[all]"
+	touch $@
+
+# It runs the checkout itself, with the kernels that were built for the main environment.
+$(NEXT)/ready: requirements-next.txt $(VENV)/ready
+	$(BIN)/uv venv --quiet --clear --python python3.12 $(NEXT)
+	$(BIN)/uv pip install --quiet --python $(NEXT) --overrides requirements-next.txt \
+		-r pyproject.toml --extra gymnasium $$(grep -E '^(pytest|pandas|tensorboard)' requirements-dev.txt)
 	touch $@
 
 $(PEERS)/ready: benchmarks/requirements-peers.txt requirements-jax.txt

@@ -1,4 +1,7 @@
-"""Step-size control by the KL: `target_kl`, `lr_halve_after` and `adaptive_kl`."""
+"""Step-size control by the KL: `target_kl`, `lr_halve_after` and `adaptive_kl`.
+
+This has a twin in `kernels/cpp/epochs.h`. Before you edit it, read `kernels/twins.py`.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,7 @@
-"""PPO's loss on one minibatch (Schulman et al., arXiv 1707.06347), and its metrics."""
+"""PPO's loss on one minibatch (Schulman et al., arXiv 1707.06347), and its metrics.
+
+This has a twin in `kernels/cpp/objective.h`. Before you edit it, read `kernels/twins.py`.
+"""
 
 from typing import NamedTuple
 

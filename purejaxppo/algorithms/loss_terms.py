@@ -1,6 +1,7 @@
 """Terms that are added to PPO's loss. A new built-in one goes into `LossTerms`.
 
-The native kernels know only the plain loss, so a learner with any of these takes XLA.
+The native kernels know only the plain loss, so a learner with any of these takes XLA. An
+extension's loss is the exception, as long as it does not read the agent.
 """
 
 import dataclasses

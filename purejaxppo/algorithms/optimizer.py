@@ -1,4 +1,7 @@
-"""A gradient step: the learning rate, clipping by the global norm, and Adam."""
+"""A gradient step: the learning rate, clipping by the global norm, and Adam.
+
+This has a twin in `kernels/cpp/epochs.h`. Before you edit it, read `kernels/twins.py`.
+"""
 
 import dataclasses
 import functools

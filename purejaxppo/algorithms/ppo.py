@@ -1,4 +1,7 @@
-"""PPO's update: epochs of gradient steps on shuffled minibatches."""
+"""PPO's update: epochs of gradient steps on shuffled minibatches.
+
+This has a twin in `kernels/cpp/epochs.h`. Before you edit it, read `kernels/twins.py`.
+"""
 
 import dataclasses
 import functools

@@ -1,4 +1,7 @@
-"""The units of rewards, values and advantages: `normalize_reward`, `normalize_value` and others."""
+"""The units of rewards, values and advantages: `normalize_reward`, `normalize_value` and others.
+
+This has a twin in `kernels/cpp/objective.h`. Before you edit it, read `kernels/twins.py`.
+"""
 
 import jax
 import jax.numpy as jnp

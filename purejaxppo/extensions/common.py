@@ -6,6 +6,19 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from purejaxppo.speed.products import affine
+
+
+class Dense(nn.Dense):
+    """Flax's layer, by the product that is fastest on the device."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features), jnp.float32)
+        bias = self.param("bias", self.bias_init, (self.features,), jnp.float32)
+        rows = x.reshape(-1, x.shape[-1]).astype(jnp.float32)
+        return affine(rows, kernel, bias).reshape(*x.shape[:-1], self.features)
+
 
 class MLP(nn.Module):
     """Two hidden layers, along the last axis."""
@@ -16,8 +29,8 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for _ in range(2):
-            x = nn.relu(nn.Dense(self.width, kernel_init=nn.initializers.he_normal())(x))
-        return nn.Dense(self.outputs)(x)
+            x = nn.relu(Dense(self.width, kernel_init=nn.initializers.he_normal())(x))
+        return Dense(self.outputs)(x)
 
 
 def mean(x: jax.Array, mask: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ import jax
 from purejaxppo.algorithms.optimizer import Optimizer
 from purejaxppo.algorithms.ppo import PPO
 from purejaxppo.config.config import Config
-from purejaxppo.kernels import build, coverage, library
+from purejaxppo.kernels import build, coverage, library, twins
 from purejaxppo.kernels.layers import num_inputs
 from purejaxppo.kernels.library import Library
 from purejaxppo.kernels.merging import merged
@@ -74,6 +74,11 @@ def _obstacles(cfg: Config, model: Model, additions: Collection[str]) -> Iterato
         yield f"the native kernels are for a CPU, and JAX runs on a {jax.default_backend().upper()}"
     if lacking := [*coverage.lacking(cfg, model), *additions]:
         yield f"the native kernels do not cover {', '.join(lacking)}"
+    if edited := twins.edited():
+        yield (
+            f"the native kernels would ignore the edit of {', '.join(edited)}. "
+            f"Once their C++ has it too, run `{twins.RECORDING}`"
+        )
     try:
         library.usable()
     except OSError as error:

@@ -1,6 +1,6 @@
 """Extensions' losses that leave the agent alone, so that the agent can train on the kernels.
 
-Extensions are a group of their own in the optimiser. So XLA can take their steps after the
+Extensions are a group of their own in the optimiser. So XLA can take their steps beside the
 agent's, on the same minibatches, and all comes out as if they had gone together.
 """
 
@@ -83,7 +83,11 @@ def epochs(
         skipped = before, zeros_like(jax.eval_shape(run)[1])
         return jax.lax.cond(number < taken, run, lambda: skipped)
 
-    last, means = scan(epoch, trained, (plan, jnp.arange(len(plan.samples))))
+    # From `first`, so that XLA may run these steps while the kernels take the agent's.
+    last, means = scan(epoch, first, (plan, jnp.arange(len(plan.samples))))
     sums = {name: totals.samples * x for name, x in means.items()}
     sums["grad_norm"] = jnp.hypot(totals.sums["grad_norm"], sums["grad_norm"])
-    return last, totals._replace(sums=totals.sums | sums)
+    params = trained.params | {"extensions": last.params["extensions"]}
+    groups = trained.opt_state.optimizer | {"extensions": last.opt_state.optimizer["extensions"]}
+    state = trained.opt_state._replace(optimizer=groups)
+    return TrainState(params, state, trained.stopped), totals._replace(sums=totals.sums | sums)

@@ -3,6 +3,8 @@
 They give distrax's values, and `to_distrax` converts. They are written out because the loop needs
 what distrax lacks: noise drawn ahead of the logits, masks and bounds that never give NaN, and a
 categorical that does not reduce over a short axis.
+
+This has a twin in `kernels/cpp/distributions.h`. Before you edit it, read `kernels/twins.py`.
 """
 
 import math

@@ -20,7 +20,8 @@ from purejaxppo.experiments.saving.arrays import filled, flattened
 from purejaxppo.experiments.saving.folder import FORMAT
 from tests.commands import ROOT, assert_same_run, contents, kept, python, table
 from tests.helpers import KEY, assert_close, assert_same, distance, small
-from tests.toys import Everything, Walk
+from tests.kernels.test_kernels import Noise
+from tests.toys import SPACES, Everything, Walk
 
 pytestmark = pytest.mark.slow
 
@@ -77,6 +78,11 @@ def test_five_updates_and_five_more_are_ten(runs, half):
     ("settings", "parts"),
     [
         ({"rnn": "lstm", "torso": "cnn"}, {"env": Everything(num_agents=2)}),
+        (
+            {"rnn": "gru", "torso": "cnn", "layer_norm": True, "action_dist": "tanh"}
+            | {"kernels": "native", "extensions": [{"RND": {}}]},
+            {"env": Noise(SPACES["box"], "sparse", (5, 5, 2))},
+        ),
         ({"algorithm": "trpo", "normalize_value": True}, {"env": Everything(kind="box")}),
         ({"critic_lr": 0.01, "adaptive_kl": 0.01, "stagger_starts": True}, {"env": Everything()}),
         (
@@ -89,7 +95,7 @@ def test_five_updates_and_five_more_are_ten(runs, half):
             marks=pytest.mark.long,
         ),
     ],
-    ids=["memory", "trpo", "two rates", "own parts", "brax"],
+    ids=["memory", "native layers", "trpo", "two rates", "own parts", "brax"],
 )
 def test_the_same_under_every_kind_of_state(tmp_path, settings, parts):
     cfg = CFG.replace(**settings)

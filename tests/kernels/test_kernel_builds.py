@@ -9,6 +9,7 @@ from purejaxppo.kernels import build
 from tests.commands import ROOT, environment, python
 
 ANY_NETWORK = "test_any_network_and_options_give_what_jax_gives"
+NOT_FINITE = "test_what_is_not_finite_ends_a_run_just_where_it_does_in_jax"
 
 
 @pytest.mark.install
@@ -34,24 +35,28 @@ def test_no_kernel_strays_from_its_memory(tmp_path):
     # It still checks each access, but Python's own leaks and XLA's stack traces are not ours.
     options = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"
     checked = environment(KERNELS=str(tmp_path), LD_PRELOAD=" ".join(first), ASAN_OPTIONS=options)
-    # XLA compiles slowly under it. The first seven seeds have every depth, size and activation.
-    later = [
-        f"--deselect=tests/kernels/test_kernels.py::{ANY_NETWORK}[{seed}]" for seed in range(7, 21)
-    ]
+    # XLA compiles slowly under it. These seeds have every depth, size and layer.
+    tests = [f"{ANY_NETWORK}[{seed}]" for seed in (0, 2, 3, 5, 7, 8, 9, 10, 11, 12, 13)]
+    tests += ["test_each_run_of_nested_vmaps_is_the_run_alone", f"{NOT_FINITE}[relu-more1]"]
     code = "import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))"
-    chosen = ["-s", "tests/kernels/test_kernels.py", "-k", "not (tanh or elu) or relu", *later]
+    chosen = ["-s", *(f"tests/kernels/test_kernels.py::{name}" for name in tests)]
     done = python(code, *chosen, env=checked, cwd=ROOT, timeout=1800)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
 THREADS = """
 import hashlib, os, jax, numpy as np
+from gymnasium.spaces import Box
 from purejaxppo import make_train
+from tests.kernels.test_kernels import Noise
 from tests.toys import Walk
 from tests.helpers import KEY, small
 
 cfg = small(2, num_envs=200, num_steps=20, hidden=(100, 130), target_kl=0.1, kernels="native")
-out = jax.jit(jax.vmap(make_train(cfg, env=Walk())))(jax.random.split(KEY, 3))
+layers = cfg.replace(torso="cnn", layer_norm=True, rnn="lstm", rnn_size=20, action_dist="tanh")
+grids = Noise(Box(-1, 1, (2,)), "sparse", (5, 5, 2))
+trains = make_train(cfg, env=Walk()), make_train(layers.replace(normalize_obs=True), env=grids)
+out = [jax.jit(jax.vmap(train))(jax.random.split(KEY, 3)) for train in trains]
 print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(out))).hexdigest())
 print(len(os.listdir("/proc/self/task")))
 """

@@ -2,17 +2,21 @@
 
 import dataclasses
 import itertools
+import shutil
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 import pytest
+from flax import struct
 
 from purejaxppo import Config, load_config, make_learner, make_train
 from purejaxppo.config.presets import presets
-from purejaxppo.kernels import build, coverage, library
+from purejaxppo.kernels import build, coverage, library, twins
 from purejaxppo.kernels.coverage import CHOICES, ELSEWHERE, LOSS_SETTINGS, SHAPES, STEP_SETTINGS
 from purejaxppo.speed import backend
+from tests.commands import environment, python
 from tests.helpers import KEY, assert_close, small
 from tests.toys import SPACES, Everything, Walk
 
@@ -79,6 +83,51 @@ def test_auto_takes_xla_where_that_is_as_fast(settings, cause):
     assert make_learner(small(**settings, kernels="native"), env=Walk()).kernels.library
 
 
+def test_no_file_that_they_copy_was_edited_alone():
+    assert not twins.edited(), f"Make the edit in kernels/cpp/ too, and run `{twins.RECORDING}`."
+    for name in twins.fingerprints():
+        assert "kernels/twins.py" in (twins.PACKAGE / name).read_text("utf-8"), name
+
+
+def test_an_edit_of_the_loss_counts(tmp_path):
+    copy = shutil.copytree(twins.PACKAGE, tmp_path / "purejaxppo")
+    loss = copy / "algorithms" / "loss.py"
+    loss.write_text(loss.read_text("utf-8").replace("0.5 * jnp.square(error)", "error"), "utf-8")
+    code = "import purejaxppo as p; print(p.make_learner(p.Config(env='CartPole-v1')).kernels)"
+    said = python(code, cwd=tmp_path, env=environment(PYTHONPATH=str(tmp_path)), check=True).stdout
+    assert "XLA, as the native kernels would ignore the edit of algorithms/loss.py" in said
+
+
+@struct.dataclass
+class Adding:
+    """An extension with one parameter, whose loss and metrics come from a function."""
+
+    term: Any = struct.field(pytree_node=False)
+
+    def init(self, key, rollout, policy):
+        return jnp.ones(()), ()
+
+    def loss(self, params, state, batch, outputs, key, policy):
+        return self.term(params, batch, outputs, policy)
+
+
+@pytest.mark.parametrize(
+    ("term", "native"),
+    [
+        (lambda own, batch, *_: (own * batch.value.mean(), {"own": own}), True),
+        (lambda own, _, outputs, __: (own * outputs.value.mean(), {}), False),
+        (lambda own, _, outputs, __: (own * jax.lax.stop_gradient(outputs.value).sum(), {}), False),
+        (lambda own, _, outputs, __: (own, {"entropy_too": outputs.dist.entropy().mean()}), False),
+    ],
+)
+def test_an_extensions_loss_takes_xla_only_if_it_reads_the_agent(term, native):
+    parts = {"env": Walk(), "extensions": {"mine": Adding(term)}}
+    assert bool(make_learner(CFG, **parts).kernels.library) == native
+    if not native:
+        with pytest.raises(ValueError, match="the loss of mine, which reads the agent"):
+            make_learner(CFG.replace(kernels="native"), **parts)
+
+
 def test_an_accelerator_takes_xla(monkeypatch):
     monkeypatch.setattr(backend, "is_cpu", lambda: False)
     assert not kernels_in(program(CFG, env=Walk()))
@@ -92,6 +141,7 @@ def test_a_build_of_other_sources_is_never_loaded(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.next
 def test_a_program_for_another_platform_or_process_holds_no_kernel():
     train = jax.jit(make_train(CFG, env=Walk()))
     assert not kernels_in(train.trace(KEY).lower(lowering_platforms=("cuda",)).as_text())
@@ -101,6 +151,7 @@ def test_a_program_for_another_platform_or_process_holds_no_kernel():
 
 
 @pytest.mark.slow
+@pytest.mark.next
 @pytest.mark.parametrize("derivative", [jax.grad, jax.jacfwd])
 def test_training_has_the_derivatives_of_its_definition(derivative):
     def slopes(kernels):

@@ -236,6 +236,7 @@ def test_what_is_not_finite_ends_a_run_just_where_it_does_in_jax(activation, mor
 
 
 @pytest.mark.slow
+@pytest.mark.next
 def test_each_run_of_nested_vmaps_is_the_run_alone():
     """The inner runs share the state but for its settings, and all share the rollout."""
     cfg = small(4, num_envs=40, target_kl=1e-7, update_epochs=3, normalize_advantages=None)

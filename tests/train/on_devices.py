@@ -55,11 +55,14 @@ def test_the_raw_gradient_is_that_of_the_whole_batch(devices):
     assert_close(found, wanted)
 
 
-def test_the_native_kernels_add_up_the_whole_batchs_gradient():
+@pytest.mark.parametrize(
+    "more", [{}, {"rnn": "gru", "rnn_size": 8, "layer_norm": True, "extensions": [{"RND": {}}]}]
+)
+def test_the_native_kernels_add_up_the_whole_batchs_gradient(more):
     """With this ε Adam's step is in proportion to the gradient, so a wrong factor would show."""
     options = {"critic_l2": 0.1, "ent_coef": 0.1, "lr": 1, "adam_eps": 10, "max_grad_norm": None}
     cfg, env = (
-        small(**WHOLE | options, kernels="native"),
+        small(**WHOLE | options | more, kernels="native"),
         Walk(faults=0.3, action_space=SPACES["box"]),
     )
     before, wanted, found = on_one_and_on_many(cfg, 4, env=env)

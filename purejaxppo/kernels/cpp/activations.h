@@ -67,30 +67,24 @@ class Activate : public Layer {
  public:
   Activate(Activation kind, Index size) : kind_(kind), size_(size) {}
 
-  Rows forward(Pass& pass, Rows x) override {
-    values_ = x;
+  Values forward(Pass& pass, Values x) override {
     // Acting needs no slopes, so all rows write theirs to one.
-    slopes_ = pass.gradient ? pass.take(pass.rows, size_) : Rows{pass.take(1, size_).data, 0};
-    with_activation(kind_, [x, slopes = slopes_, rows = pass.rows, size = size_](auto f) {
+    Rows slopes = pass.gradient ? pass.take(pass.rows, size_) : Rows{pass.take(1, size_).data, 0};
+    with_activation(kind_, [x = Rows(x), slopes, rows = pass.rows, size = size_](auto f) {
       each_vector(rows, size, [=](Index row, Index column) {
         Activated found = f(load(x[row] + column));
         store(x[row] + column, found.value);
         store(slopes[row] + column, found.slope);
       });
     });
-    return x;
+    return {x, slopes};
   }
 
-  void backward(Pass& pass) override {
-    each_vector(pass.rows, size_, [delta = values_, slopes = slopes_](Index row, Index column) {
-      store(delta[row] + column, load(delta[row] + column) * load(slopes[row] + column));
-    });
-  }
+  void backward(Pass&) override {}  // the layer above has applied the slopes
 
  private:
   Activation kind_;
   Index size_;
-  Rows values_{}, slopes_{};
 };
 
 }  // namespace kernels

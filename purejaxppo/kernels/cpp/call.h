@@ -109,8 +109,9 @@ class Call {
  private:
   Index find(const ffi::Dictionary& places, std::string_view name, Index first) const {
     auto place = places.get<int64_t>(name);
-    if (!place.has_value())
+    if (!place.has_value()) {
       throw std::invalid_argument("A native kernel needs " + std::string(name));
+    }
     used_.at(first + *place).store(true, std::memory_order_relaxed);
     return *place;
   }

@@ -40,7 +40,7 @@ class Convolution : public Layer {
 
   Index positions() const { return corners_.size(); }
 
-  Rows forward(Pass& pass, Rows x) override {
+  Values forward(Pass& pass, Values x) override {
     x_ = x;
     y_ = pass.take(pass.rows, positions() * features_);
     ConstRows kernel = kernel_.in(pass.weights);

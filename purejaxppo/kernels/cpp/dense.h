@@ -18,11 +18,11 @@ class Dense : public Layer {
         kernel_(layout.add(kernels, inputs, size, !lowest)),
         bias_(layout.add(biases, 1, size)) {}
 
-  Rows forward(Pass& pass, Rows x) override {
+  Values forward(Pass& pass, Values x) override {
     return forward_to(pass, x, pass.take(pass.rows, kernel_.columns));
   }
 
-  Rows forward_to(Pass& pass, Rows x, Rows y) {
+  Rows forward_to(Pass& pass, Values x, Rows y) {
     x_ = x;
     y_ = y;
     ConstRows kernel = kernel_.in(pass.weights);
@@ -57,14 +57,15 @@ class Dense : public Layer {
     }
     if (lowest_) return;
     product(as_is(y_), kernel_.transposed_in(pass.transposes), pass.rows, outputs, inputs_,
-            Store{x_});
+            x_.derivative<Store>());
   }
 
  private:
   Index inputs_;
   bool lowest_;
   Matrix kernel_, bias_;
-  Rows x_{}, y_{};
+  Values x_;
+  Rows y_{};
 };
 
 // The same for few outputs, which it gives as [outputs, rows], so that a loss takes a vector of

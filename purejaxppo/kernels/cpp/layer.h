@@ -52,6 +52,21 @@ class Pass {
   size_t taken_ = 0;
 };
 
+// What passes from one layer to the next. The way down leaves the loss's derivative in its place.
+struct Values : Rows {
+  Values(Rows rows = {}, ConstRows slopes = {}) : Rows(rows), slopes(slopes) {}
+
+  // As a product's `emit`. An activation's backward pass is done here, which spares it a loop.
+  template <typename Emit>
+  auto derivative() const {
+    return [emit = Emit{*this}, slopes = slopes](Index row, Index column, Vec x) {
+      emit(row, column, slopes.data ? x * load(slopes[row] + column) : x);
+    };
+  }
+
+  ConstRows slopes;  // of the activation that gave them, if one did
+};
+
 // Rows are whole vectors, padded with zeros. A layer remembers its last forward pass, so each
 // thread has its own.
 class Layer {
@@ -59,7 +74,7 @@ class Layer {
   virtual ~Layer() = default;
 
   // The outputs [rows, size], for the inputs x.
-  virtual Rows forward(Pass& pass, Rows x) = 0;
+  virtual Values forward(Pass& pass, Values x) = 0;
 
   // It finds δ, the loss's derivative in its outputs, in their place. It adds to `pass.gradient`,
   // and leaves the derivative in x in the place of x, unless no layer lies below.

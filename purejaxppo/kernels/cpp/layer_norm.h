@@ -1,6 +1,8 @@
 // Layer normalisation (arXiv 1607.06450), in place: the twin of Flax's `LayerNorm`.
 #pragma once
 
+#include <stdexcept>
+
 #include "layer.h"
 
 namespace kernels {
@@ -16,7 +18,8 @@ class LayerNorm : public Layer {
         scale_(layout.add({name + "/scale"}, 1, size)),
         bias_(layout.add({name + "/bias"}, 1, size)) {}
 
-  Rows forward(Pass& pass, Rows x) override {
+  Values forward(Pass& pass, Values x) override {
+    if (x.slopes.data) throw std::invalid_argument("A layer_norm must precede its activation");
     values_ = x;
     normal_ = pass.take(pass.rows, groups_ * size_);
     precisions_ = pass.take(groups_, pass.rows);
@@ -41,26 +44,26 @@ class LayerNorm : public Layer {
   void backward(Pass& pass) override {
     const float* scale = scale_.in(pass.weights).data;
     float *by_scale = scale_.in(pass.gradient).data, *by_bias = bias_.in(pass.gradient).data;
-    each_stretch(pass.rows,
-                 [=, size = size_](Rows delta, Rows normal, float* precision, Index rows) {
-                   auto [mean, along] = means(rows, [=](Index row, Index column) {
-                     Vec g = load(delta[row] + column) * load(scale + column);
-                     return Pair{g, g * load(normal[row] + column)};
-                   });
-                   for (Index column = 0; column < size; column += kLanes) {
-                     Vec factor = load(scale + column), scale_sum{}, bias_sum{};
-                     Mask inside = first_lanes(size - column);
-                     for (Index row = 0; row < rows; ++row) {
-                       Vec above = load(delta[row] + column), n = load(normal[row] + column);
-                       scale_sum += above * n;
-                       bias_sum += above;
-                       Vec below = (above * factor - mean[row] - n * along[row]) * precision[row];
-                       store(delta[row] + column, inside ? below : Vec{});
-                     }
-                     add_to(by_scale + column, scale_sum);
-                     add_to(by_bias + column, bias_sum);
-                   }
-                 });
+    Index size = size_;
+    each_stretch(pass.rows, [=](Rows delta, Rows normal, float* precision, Index rows) {
+      auto [mean, along] = means(rows, [=](Index row, Index column) {
+        Vec g = load(delta[row] + column) * load(scale + column);
+        return Pair{g, g * load(normal[row] + column)};
+      });
+      for (Index column = 0; column < size; column += kLanes) {
+        Vec factor = load(scale + column), scale_sum{}, bias_sum{};
+        Mask inside = first_lanes(size - column);
+        for (Index row = 0; row < rows; ++row) {
+          Vec above = load(delta[row] + column), n = load(normal[row] + column);
+          scale_sum += above * n;
+          bias_sum += above;
+          Vec below = (above * factor - mean[row] - n * along[row]) * precision[row];
+          store(delta[row] + column, inside ? below : Vec{});
+        }
+        add_to(by_scale + column, scale_sum);
+        add_to(by_bias + column, bias_sum);
+      }
+    });
   }
 
  private:

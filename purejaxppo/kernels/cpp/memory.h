@@ -37,7 +37,7 @@ class Memory : public Layer {
     }
   }
 
-  Rows forward(Pass& pass, Rows x) override {
+  Values forward(Pass& pass, Values x) override {
     Index count = pass.tile.sequences, width = width_;
     Rows gates = gates_ = pass.take(pass.rows, kGates * width);
     std::array<Rows, kStates> before, after;

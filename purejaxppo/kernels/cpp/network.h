@@ -68,8 +68,8 @@ class Network {
   void backward(Pass& pass) {
     for (const Head& head : heads) head.add_gradient(pass, features_);
     if (layers_.empty()) return;
-    heads[0].pass_down(pass, Store{features_});
-    for (size_t i = 1; i < heads.size(); ++i) heads[i].pass_down(pass, Add{features_});
+    heads[0].pass_down(pass, features_.derivative<Store>());
+    for (size_t i = 1; i < heads.size(); ++i) heads[i].pass_down(pass, features_.derivative<Add>());
     for (size_t i = layers_.size(); i-- > 0;) layers_[i]->backward(pass);
   }
 
@@ -156,7 +156,7 @@ class Network {
 
   Index size_ = 0;  // of the highest layer so far
   std::vector<std::unique_ptr<Layer>> layers_;
-  Rows features_{};
+  Values features_;
 };
 
 }  // namespace kernels

@@ -1,4 +1,5 @@
-// PPO's loss and its derivative in the networks' outputs: the twin of `algorithms/loss.py`.
+// PPO's loss and its derivative in the networks' outputs: the twin of `algorithms/loss.py`, and of
+// the standardising of a minibatch's advantages in `algorithms/scaling.py`.
 #pragma once
 
 #include <array>

@@ -49,43 +49,53 @@ struct StoreWithBias {
 // The sums of a block take three quarters of the registers.
 constexpr int kBlockRows = 6, kBlockVectors = kRegisters / 8;
 
-// Covers [first, end) by calls of `block(size, start)`, where `size` is a compile-time constant.
+// Covers [first, end) by calls of `block(size, start)`, where `size` is a constant power of two.
 template <int largest, typename Block>
 void in_blocks(Index first, Index end, Block block) {
   for (; first + largest <= end; first += largest) {
     block(std::integral_constant<int, largest>{}, first);
   }
-  if constexpr (largest > 1) in_blocks<largest - 1>(first, end, block);
+  if constexpr (largest > 1) in_blocks<largest / 2>(first, end, block);
 }
 
+// The rows from `row` to `end` of one strip of columns, in blocks of [height, width vectors].
 template <int height, int width, typename Emit>
-__attribute__((noinline)) void block_product(Scalars a, ConstRows b, Index depth, Index row,
-                                             Index column, Emit emit) {
-  Vec sums[height][width] = {};
-  const float *left = a.data + row * a.row_stride, *right = b.data + column;
-  for (Index k = 0; k < depth; ++k, left += a.column_stride, right += b.stride) {
-    for (int i = 0; i < height; ++i) {
-      for (int j = 0; j < width; ++j) {
-        sums[i][j] += left[i * a.row_stride] * load(right + j * kLanes);
+__attribute__((noinline)) void strip_product(Scalars a, ConstRows b, Index depth, Index row,
+                                             Index end, Index column, Emit given) {
+  for (const Emit emit = given; row < end; row += height) {  // a copy stays in the registers
+    Vec sums[height][width] = {};
+    const float *left = a.data + row * a.row_stride, *right = b.data + column;
+    for (Index k = 0; k < depth; ++k, left += a.column_stride, right += b.stride) {
+      for (int i = 0; i < height; ++i) {
+        for (int j = 0; j < width; ++j) {
+          sums[i][j] += left[i * a.row_stride] * load(right + j * kLanes);
+        }
       }
     }
-  }
 #pragma GCC unroll 8
-  for (int i = 0; i < height; ++i) {
+    for (int i = 0; i < height; ++i) {
 #pragma GCC unroll 8
-    for (int j = 0; j < width; ++j) emit(row + i, column + j * kLanes, sums[i][j]);
+      for (int j = 0; j < width; ++j) emit(row + i, column + j * kLanes, sums[i][j]);
+    }
   }
 }
 
 // a [rows, depth] · b [depth, columns]. Each vector of the result goes to `emit(row, column, x)`.
 template <typename Emit>
 void product(Scalars a, ConstRows b, Index rows, Index depth, Index columns, Emit emit) {
-  in_blocks<kBlockVectors>(0, ceil_div(columns, kLanes), [&](auto width, Index vector) {
-    in_blocks<kBlockRows>(0, rows, [&](auto height, Index row) {
-      block_product<decltype(height)::value, decltype(width)::value>(a, b, depth, row,
-                                                                     vector * kLanes, emit);
+  auto strips = [&](auto height, Index first, Index end) {
+    // Few rows take wider blocks, as the processor needs eight sums or more to stay busy.
+    constexpr int kHeight = decltype(height)::value;
+    constexpr int kWidest = kHeight > 2 ? kBlockVectors : kLanes == 16 ? 4 : 8 / kHeight;
+    in_blocks<kWidest>(0, ceil_div(columns, kLanes), [&](auto width, Index vector) {
+      strip_product<kHeight, decltype(width)::value>(a, b, depth, first, end, vector * kLanes,
+                                                     emit);
     });
-  });
+  };
+  Index whole = rows - rows % kBlockRows;
+  if (whole) strips(std::integral_constant<int, kBlockRows>{}, 0, whole);
+  in_blocks<4>(whole, rows,
+               [&](auto height, Index first) { strips(height, first, first + height); });
 }
 
 // sums += aᵀ · b, for a [rows, inputs] and b [rows, outputs], by as many rows as stay in the cache.
