@@ -59,6 +59,8 @@ CASES = {
     "wide": whole("wide", 16),
     "breakout": whole("breakout", 32),
 }
+# Compiling takes most of the time, so these are measured only if `--rows` names them.
+ON_REQUEST = ("plain", "gru-small", "lstm-chain", "transformer", "share_torso")
 
 
 def measured(case: Case, args: argparse.Namespace) -> dict[str, Figures]:
@@ -98,7 +100,8 @@ def cells(case: Case, found: dict[str, Figures], peak: float, xla: bool) -> dict
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=list(CASES), default=list(CASES))
+    usual = [name for name in CASES if name not in ON_REQUEST]
+    parser.add_argument("--rows", nargs="+", choices=list(CASES), default=usual)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.8, help="the least time of one timing")
     parser.add_argument("--baseline", type=Path, help="another checkout, with its kernels built")

@@ -20,9 +20,26 @@ CASES: dict[str, tuple[str, int, int, dict[str, Any]]] = {
     "the defaults": ("CartPole-v1", 30, 1, {}),
     "no hidden layer": ("CartPole-v1", 100, 1, {"hidden": ()}),
     "8 units, 32 seeds": ("Acrobot-v1", 4, 32, {"hidden": (8,)}),
+    "100, 50 and 25 units, ELU": (
+        "Acrobot-v1",
+        20,
+        1,
+        {"hidden": (100, 50, 25), "activation": "elu"},
+    ),
+    "4 × 32 units, GELU": ("Pendulum-v1", 30, 1, {"hidden": (32,) * 4, "activation": "gelu"}),
+    "minibatches of 8": ("Pendulum-v1", 50, 1, {"num_envs": 1, "num_minibatches": 16}),
+    "the KL controls": ("Pendulum-v1", 30, 1, {"target_kl": 1, "adaptive_kl": 0.01}),
+    "2 × 128 units, ReLU": ("Asterix-MinAtar", 5, 1, {"hidden": (128, 128), "activation": "relu"}),
     "2 × 256 units": ("Reacher-misc", 4, 1, {"hidden": (256, 256)}),
+    "512, 256 and 128 units, 1,024 instances": (
+        "Reacher-misc",
+        1,
+        1,
+        {"hidden": (512, 256, 128), "num_envs": 1024, "num_steps": 8},
+    ),
     "2 × 1,024 units": ("Pendulum-v1", 1, 1, {"hidden": (1024, 1024)}),
 }
+ON_THE_PAGE = ("the defaults", "2 × 256 units", "2 × 1,024 units")
 
 
 def measured(cfg: Config, updates: int, seeds: int, rounds: int) -> list[Figures]:
@@ -47,13 +64,13 @@ def measured(cfg: Config, updates: int, seeds: int, rounds: int) -> list[Figures
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", type=int, choices=range(len(CASES)), help="from 0")
+    parser.add_argument("--all", action="store_true", help="more shapes than the page has")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
     record = Record("shapes")
-    for place in args.rows or range(len(CASES)):
-        title, (env, updates, seeds, settings) = list(CASES.items())[place]
+    for title in CASES if args.all else ON_THE_PAGE:
+        place, (env, updates, seeds, settings) = list(CASES).index(title), CASES[title]
         native, xla = measured(Config(env=env, **settings), updates, seeds, args.rounds)
         peak = peak_flops(len(usable_cores()))
         cells = {
