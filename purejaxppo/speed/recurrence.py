@@ -92,7 +92,7 @@ def _lean_scan_jvp(gates: Gates, primals: tuple, tangents: tuple) -> tuple[State
     def over_gates(terms: Array) -> Array:
         return terms.reshape(*terms.shape[:-1], -1, len(kernel)).sum(-2)
 
-    def step(dstate: State, now: tuple) -> tuple[State, State]:
+    def step(dstate: State, now: list) -> tuple[State, State]:
         dproduct = dstate[-1].astype(kernel.dtype) @ kernel
         dstate = tuple(
             held + over_gates(by_product * dproduct) + by_state * dstate[0]
