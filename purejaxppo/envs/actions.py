@@ -1,4 +1,7 @@
-"""Action spaces: from a network's outputs to a distribution, and from a sample to an action."""
+"""Action spaces: from a network's outputs to a distribution, and from a sample to an action.
+
+This has a twin in `kernels/cpp/distributions.h`. Before you edit it, read `kernels/twins.py`.
+"""
 
 import dataclasses
 import math

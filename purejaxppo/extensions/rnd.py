@@ -40,20 +40,24 @@ class RND:
         return predictor, RNDState(target)
 
     def on_rollout(self, params: Any, state: RNDState, rollout: Rollout, policy: Policy) -> tuple:
-        error = self._error(params, state.target, policy.inputs(rollout.next_obs))
+        guess, truth = (self._features(x, policy, rollout) for x in (params, state.target))
+        error = jnp.square(guess - truth).mean(-1)
         novelty, rollouts = mean(error, rollout.valid), state.rollouts + 1
         usual = state.usual + (novelty - state.usual) / rollouts
         bonus = jnp.where(rollout.valid, self.coef * error / (usual + 1e-12), 0)
         rollout = rollout.replace(reward=rollout.reward + bonus)
         return RNDState(state.target, usual, rollouts), rollout, {"novelty": novelty}
 
+    def on_batch(self, params: Any, state: RNDState, batch: Batch, policy: Policy) -> tuple:
+        """The target never changes, so it runs once for all epochs."""
+        truth = self._features(state.target, policy, batch)
+        return state, batch.replace(extras={"target_features": truth}), {}
+
     def loss(
         self, params: Any, state: RNDState, batch: Batch, _: Outputs, key: jax.Array, policy: Policy
     ) -> tuple[jax.Array, dict]:
-        error = self._error(params, state.target, policy.inputs(batch.next_obs))
-        return mean(error, batch.valid), {}
+        gap = self._features(params, policy, batch) - batch.extras["target_features"]
+        return mean(jnp.square(gap).mean(-1), batch.valid), {}
 
-    def _error(self, params: Any, target: Any, inputs: jax.Array) -> jax.Array:
-        network = MLP(self.width, self.width)
-        guess, truth = (jnp.asarray(network.apply(own, inputs)) for own in (params, target))
-        return jnp.square(guess - truth).mean(-1)
+    def _features(self, params: Any, policy: Policy, steps: Rollout | Batch) -> jax.Array:
+        return jnp.asarray(MLP(self.width, self.width).apply(params, policy.inputs(steps.next_obs)))

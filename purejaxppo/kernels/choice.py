@@ -64,9 +64,9 @@ def _without_gain(cfg: Config, model: Model, best: Library) -> Iterator[str]:
     if not (cfg.hidden or cfg.critic_hidden or cfg.rnn or cfg.torso == "cnn"):
         yield "with no hidden layer"
     for _, network, view in map(model.body, ("actor", "critic")):
-        widths = num_inputs(view), *network.torso.hidden, *[cfg.rnn_size] * 2 * bool(cfg.rnn)
+        widths = num_inputs(view), *network.torso.hidden
         if any(a * b >= _LARGE_LAYER for a, b in itertools.pairwise(widths)):
-            yield f"with a layer of {_LARGE_LAYER:,} weights or more"
+            yield f"with a dense layer of {_LARGE_LAYER:,} weights or more"
 
 
 def _obstacles(cfg: Config, model: Model, additions: Collection[str]) -> Iterator[str]:

@@ -119,10 +119,12 @@ class Moments(struct.PyTreeNode):
 
             return [x / jnp.maximum(added, 1) for x in devices.total(total(kept))]
 
-        (rough,) = averages(lambda x: [x])
-        # Without the slip, rounding would give a constant a variance.
-        slip, square = averages(lambda x: [x - rough, jnp.square(x - rough)])
-        mean, var = rough + slip, jnp.maximum(square - jnp.square(slip), 0)
+        (mean,) = averages(lambda x: [x])
+        if x.dtype == bool:
+            var = mean * (1 - mean)
+        else:  # without the slip, rounding would give a constant a variance
+            slip, square = averages(lambda x: [x - mean, jnp.square(x - mean)])
+            mean, var = mean + slip, jnp.maximum(square - jnp.square(slip), 0)
         seen = decay * self.count + added
         share = jnp.maximum(added / jnp.maximum(seen, 1), _SMALLEST_SHARE)
         shift = mean - self.mean

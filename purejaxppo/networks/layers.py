@@ -1,6 +1,8 @@
 """Flax's dense and convolutional layers, with the same parameters and values, but faster.
 
 They start as zeros: `Model.init` fills all of a model's kernels at once.
+
+This has a twin in `kernels/cpp/dense.h`. Before you edit it, read `kernels/twins.py`.
 """
 
 import flax.linen as nn

@@ -1,4 +1,7 @@
-"""A network is a torso, an optional memory and a head, run over [L, B] sequences."""
+"""A network is a torso, an optional memory and a head, run over [L, B] sequences.
+
+This has a twin in `kernels/cpp/network.h`. Before you edit it, read `kernels/twins.py`.
+"""
 
 import dataclasses
 import functools

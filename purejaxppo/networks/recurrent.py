@@ -3,6 +3,8 @@
 The first two have the parameters of Flax's `GRUCell` and `OptimizedLSTMCell`. Each layer maps its
 carry [B, H], inputs [L, B, F] and `start` [L, B] to its carry after every step, [L, B, H]. Products
 have the precision of the inputs, and the gates and the carry are always float32.
+
+This has a twin in `kernels/cpp/cells.h`. Before you edit it, read `kernels/twins.py`.
 """
 
 import flax.linen as nn

@@ -42,6 +42,13 @@ def test_running_moments_equal_those_of_all_the_samples():
     assert_close((moments.mean, moments.var), (x[mask].mean(0), x[mask].var(0)))
 
 
+def test_booleans_have_the_moments_of_their_floats():
+    rng = np.random.default_rng(0)
+    flags, mask = rng.random((50, 3, 4)) < [0, 0.02, 0.5, 1], rng.random((50, 3)) < 0.8
+    found = Moments.create((4,)).update(flags, mask, 1.0, lambda x: x.astype(jnp.float32))
+    assert_close((found.mean, found.var), (flags[mask].mean(0), flags[mask].var(0)))
+
+
 def test_moments_by_channel_pool_the_positions():
     x = np.random.default_rng(0).normal(size=(6, 4, 4, 2))
     moments = Moments.create((2,)).update(jnp.asarray(x), everything(x))

@@ -7,6 +7,8 @@
 // the runs share.
 #pragma once
 
+#include <algorithm>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -22,6 +24,14 @@ template <typename T>
 T checked(ffi::ErrorOr<T> found) {
   if (!found.has_value()) throw std::invalid_argument(found.error().message());
   return *found;
+}
+
+// Among a few names, this is several times as quick as the dictionary's own search.
+inline std::optional<Index> number_in(const ffi::Dictionary& numbers, std::string_view name) {
+  for (auto each = numbers.begin(); each != numbers.end(); ++each) {
+    if (*each == name) return checked(numbers.get<int64_t>(each));
+  }
+  return std::nullopt;
 }
 
 // An array of all runs, or none.
@@ -57,14 +67,14 @@ class Call {
     run_axes_ = axes.first(axes.size() - number("first_result_rank"));
   }
 
-  Index number(std::string_view name) const { return checked(attributes_.get<int64_t>(name)); }
+  Index number(std::string_view name) const { return needed(attributes_, name); }
   Axes numbers(std::string_view name) const { return checked(attributes_.get<Axes>(name)); }
   std::string_view text(std::string_view name) const {
     return checked(attributes_.get<std::string_view>(name));
   }
   bool has_attribute(std::string_view name) const { return attributes_.contains(name); }
 
-  bool has(std::string_view name) const { return argument_places_.contains(name); }
+  bool has(std::string_view name) const { return number_in(argument_places_, name).has_value(); }
 
   template <typename T = float>
   Array<const T> read(std::string_view name, Index size) const {
@@ -107,13 +117,15 @@ class Call {
   ffi::ThreadPool pool;
 
  private:
+  static Index needed(const ffi::Dictionary& numbers, std::string_view name) {
+    if (auto found = number_in(numbers, name)) return *found;
+    throw std::invalid_argument("A native kernel needs " + std::string(name));
+  }
+
   Index find(const ffi::Dictionary& places, std::string_view name, Index first) const {
-    auto place = places.get<int64_t>(name);
-    if (!place.has_value()) {
-      throw std::invalid_argument("A native kernel needs " + std::string(name));
-    }
-    used_.at(first + *place).store(true, std::memory_order_relaxed);
-    return *place;
+    Index place = needed(places, name);
+    used_.at(first + place).store(true, std::memory_order_relaxed);
+    return place;
   }
 
   template <typename T>

@@ -1,4 +1,4 @@
-// One step of each kind of memory, for a vector of its units.
+// One step of each kind of memory, for a vector of its units: the twins of `networks/recurrent.py`.
 //
 // A cell has `kGates` sums. The inputs feed the first of them, by the arrays of `kInputs`, and the
 // last output feeds the last of them, by those of `kFeedback`. The output is the last state.

@@ -46,7 +46,7 @@ class Convolution : public Layer {
     ConstRows kernel = kernel_.in(pass.weights);
     Rows base = pass.take(1, features_);
     copy(bias_.in(pass.weights).data, features_, base.data);
-    for (Index k = 0; k < strips_ && !x.data && pass.seen->off; ++k) {
+    for (Index k = 0; k < strips_ && pass.seen->off; ++k) {
       Scalars off{pass.seen->off + k * line_, 0, 1};
       product(off, kernel.from(k * strip_), 1, strip_, features_, Add{base});
     }
@@ -75,11 +75,11 @@ class Convolution : public Layer {
     sum_rows({totals.data, features_}, positions(), features_, Store{total});
     sum_rows(total, 1, features_, Add{bias_.in(pass.gradient)});
     if (x_.data) {
-      return each_strip([&](Rows x, Rows delta, Index first) {
+      each_strip([&](Rows x, Rows delta, Index first) {
         add_outer_products(x, delta, pass.rows, strip_, features_, kernel.from(first));
       });
     }
-    for (Index row = 0; row < pass.rows; ++row) {
+    for (Index row = 0; !x_.data && row < pass.rows; ++row) {
       each_use(pass, row, [=, delta = y_[row]](Index output, Index weight, float value) {
         add_to(kernel.data + weight, value * load(delta + output));
       });

@@ -7,7 +7,8 @@ namespace kernels {
 
 // y = xW + b        ∂W = xᵀδ        ∂b = Σδ        ∂x = δWᵀ
 //
-// Standardised booleans stay sparse, as xW = off · W + (gap ⊙ booleans)W.
+// Standardised booleans stay sparse, as xW = off · W + (gap ⊙ booleans)W. The first term is like
+// a bias, so it is worked out once for many tiles.
 class Dense : public Layer {
  public:
   // Several kernels and biases lie side by side, as a memory's gates do.
@@ -16,7 +17,8 @@ class Dense : public Layer {
       : inputs_(inputs),
         lowest_(lowest),
         kernel_(layout.add(kernels, inputs, size, !lowest)),
-        bias_(layout.add(biases, 1, size)) {}
+        bias_(layout.add(biases, 1, size)),
+        base_(kernel_.columns) {}
 
   Values forward(Pass& pass, Values x) override {
     return forward_to(pass, x, pass.take(pass.rows, kernel_.columns));
@@ -28,32 +30,32 @@ class Dense : public Layer {
     ConstRows kernel = kernel_.in(pass.weights);
     const float* bias = bias_.in(pass.weights).data;
     Index outputs = kernel_.columns;
+    if (lowest_ && pass.seen->off) {
+      if (pass.first) {
+        Rows base{base_.data(), 0};
+        product({pass.seen->off, 0, 1}, kernel, 1, inputs_, outputs, StoreWithBias{base, bias});
+      }
+      bias = base_.data();
+    }
     if (x.data) {
       product(as_is(x), kernel, pass.rows, inputs_, outputs, StoreWithBias{y, bias});
-      return y;
+    } else {
+      pass.ones.times(kernel, outputs, StoreWithBias{y, bias});
     }
-    if (const float* off = pass.seen->off) {
-      Rows base = pass.take(1, outputs);
-      product({off, 0, 1}, kernel, 1, inputs_, outputs, StoreWithBias{base, bias});
-      bias = base.data;
-    }
-    pass.ones.times(kernel, outputs, StoreWithBias{y, bias});
     return y;
   }
 
   void backward(Pass& pass) override {
-    Rows kernel = kernel_.in(pass.gradient);
+    Rows kernel = kernel_.in(pass.gradient), bias = bias_.in(pass.gradient);
     Index outputs = kernel_.columns;
-    sum_rows(y_, pass.rows, outputs, Add{bias_.in(pass.gradient)});
+    sum_rows(y_, pass.rows, outputs, Add{bias});
     if (x_.data) {
       add_outer_products(x_, y_, pass.rows, inputs_, outputs, kernel);
     } else {
       pass.ones.add_transposed_times(y_, outputs, kernel);
-      if (const float* off = pass.seen->off) {
-        Rows total = pass.take(1, outputs);
-        sum_rows(y_, pass.rows, outputs, Store{total});
-        add_outer_products({off, 0}, total, 1, inputs_, outputs, kernel);
-      }
+    }
+    if (lowest_ && pass.seen->off && pass.last) {
+      add_outer_products({pass.seen->off, 0}, bias, 1, inputs_, outputs, kernel);
     }
     if (lowest_) return;
     product(as_is(y_), kernel_.transposed_in(pass.transposes), pass.rows, outputs, inputs_,
@@ -64,6 +66,7 @@ class Dense : public Layer {
   Index inputs_;
   bool lowest_;
   Matrix kernel_, bias_;
+  Floats base_;  // off · W + b
   Values x_;
   Rows y_{};
 };

@@ -114,8 +114,9 @@ class Gradient {
 
     FigureSums sums{};
     Index tiles = minibatch.sequences.tiles();
-    for (Index i = tiles * shard / shards_; i < tiles * (shard + 1) / shards_; ++i) {
-      pass.begin(minibatch.sequences, i);
+    Index from = tiles * shard / shards_, to = tiles * (shard + 1) / shards_;
+    for (Index i = from; i < to; ++i) {
+      pass.begin(minibatch.sequences, i, from, to);
       network->forward(pass);
       for (const Head& head : network->heads) {
         auto actor = [&](const auto& distribution) {

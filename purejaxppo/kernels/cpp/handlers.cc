@@ -68,14 +68,14 @@ void forward(const Call& call) {
   Index tiles = batch.tiles(), worth = threads_worth(runs * batch.samples() * size);
   Team team(call.pool, worth > 1 ? std::min({call.threads(), worth, runs * tiles}) : 1);
   team.each(runs * tiles, [&](Index task) {
-    Index run = task / tiles;
+    Index run = task / tiles, tile = task % tiles;
     auto network = Network::of_this_thread(structure->description);
     Seen own = seen.of(run);
     Pass& pass = Pass::of_this_thread();
     pass.weights = weights.of(run);
     pass.gradient = nullptr;
     pass.seen = &own;
-    pass.begin(batch, task % tiles);
+    pass.begin(batch, tile, tile, tile + 1);
     network->forward(pass);
 
     const int32_t* samples = pass.tile.samples.data();

@@ -25,7 +25,10 @@ class Pass {
     return pass;
   }
 
-  void begin(const Sequences& sequences, Index number) {
+  // One of the tiles in [from, to).
+  void begin(const Sequences& sequences, Index number, Index from, Index to) {
+    first = number == from;
+    last = number + 1 == to;
     tile.fill(sequences, number);
     rows = tile.rows;
     taken_ = 0;
@@ -45,7 +48,8 @@ class Pass {
   const Seen* seen = nullptr;
   Tile tile;
   Index rows = 0;
-  Ones ones;  // the first layer's inputs, where its `x.data` is null
+  bool first = true, last = true;  // of the tiles that share these weights and this gradient
+  Ones ones;                       // the first layer's inputs, where its `x.data` is null
 
  private:
   std::vector<Floats> memory_;

@@ -128,7 +128,7 @@ class Network {
     return static_cast<Kind&>(*layers_.emplace_back(std::move(layer)));
   }
 
-  // The tile's inputs as floats, or else as `pass.ones`.
+  // The tile's inputs as floats, or else as `pass.ones`. The lowest layer adds their `off`.
   Rows take_inputs(Pass& pass) const {
     const Seen& seen = *pass.seen;
     const int32_t* samples = pass.tile.samples.data();
@@ -136,6 +136,8 @@ class Network {
     if (seen.booleans && !layers_.empty()) {
       pass.ones.clear(rows, size, seen.gap);
       for (Index row = 0; row < rows; ++row) {
+        const bool* later = seen.booleans + samples[std::min(row + 2, rows - 1)] * size;
+        for (Index i = 0; i < size; i += 64) __builtin_prefetch(later + i);
         pass.ones.add_row(seen.booleans + samples[row] * size, size);
       }
       if (5 * pass.ones.count() < rows * size) return {};  // past that, dense products are faster
@@ -149,7 +151,8 @@ class Network {
         continue;
       }
       std::copy_n(seen.booleans + samples[row] * size, size, to);
-      for (Index i = 0; seen.off && i < size; ++i) to[i] = seen.off[i] + seen.gap[i] * to[i];
+      for (Index i = 0; seen.gap && i < size; ++i) to[i] *= seen.gap[i];
+      for (Index i = 0; seen.off && layers_.empty() && i < size; ++i) to[i] += seen.off[i];
     }
     return x;
   }

@@ -1,6 +1,10 @@
 // A matrix of zeros and ones, as the columns of each row's ones. MinAtar's grids are mostly zeros.
 #pragma once
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #include "product.h"
 
 namespace kernels {
@@ -18,15 +22,11 @@ class Ones {
 
   void add_row(const bool* row, Index size) {
     int32_t* next = columns_.data() + count();
-    Index first = 0;
-    for (; first + 64 <= size; first += 64) {
-      for (uint64_t bits = as_bits(row + first); bits; bits &= bits - 1) {
-        *next++ = first + __builtin_ctzll(bits);
-      }
-    }
-    for (; first < size; ++first) {
-      *next = first;
-      next += row[first];
+    for (Index first = 0; first < size; first += 64) {
+      // The last 64 overlap those before them.
+      Index start = std::min(first, size - 64);
+      uint64_t bits = start < 0 ? few_as_bits(row, size) : as_bits(row + start) >> (first - start);
+      for (; bits; bits &= bits - 1) *next++ = first + __builtin_ctzll(bits);
     }
     starts_.push_back(next - columns_.data());
   }
@@ -68,12 +68,26 @@ class Ones {
   }
 
  private:
+  static uint64_t few_as_bits(const bool* row, Index size) {
+    uint64_t bits = 0;
+    for (Index i = 0; i < size; ++i) bits |= uint64_t{row[i]} << i;
+    return bits;
+  }
+
   static uint64_t as_bits(const bool* sixty_four) {
-    uint64_t bits = 0, eight;
+    uint64_t bits = 0;
+#ifdef __AVX2__
+    for (int i = 0; i < 64; i += 32) {
+      __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(sixty_four + i));
+      bits |= uint64_t{uint32_t(_mm256_movemask_epi8(_mm256_slli_epi64(bytes, 7)))} << i;
+    }
+#else
     for (int i = 0; i < 64; i += 8) {
+      uint64_t eight;
       std::memcpy(&eight, sixty_four + i, 8);
       bits |= (eight * 0x0102040810204080 >> 56) << i;  // moves byte k's low bit to bit 56 + k
     }
+#endif
     return bits;
   }
 
