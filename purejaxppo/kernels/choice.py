@@ -1,6 +1,7 @@
 """Whether a learner takes the native kernels, and if not, why."""
 
 import itertools
+import math
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
@@ -16,10 +17,13 @@ from purejaxppo.kernels.merging import merged
 from purejaxppo.kernels.networks import NativePolicy
 from purejaxppo.kernels.ppo import NativePPO
 from purejaxppo.networks.model import Model
+from purejaxppo.networks.network import GRID_LAYERS
+from purejaxppo.networks.observations import is_image
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed import backend
 
 _LARGE_LAYER = 2**18  # weights. They no longer stay in the cache, as the kernels' products need
+_AFTER_A_CONVOLUTION = 2**19  # more, as the sparse convolution wins some of that back
 
 
 class Kernels(NamedTuple):
@@ -67,6 +71,11 @@ def _without_gain(cfg: Config, model: Model, best: Library) -> Iterator[str]:
         widths = num_inputs(view), *network.torso.hidden
         if any(a * b >= _LARGE_LAYER for a, b in itertools.pairwise(widths)):
             yield f"with a dense layer of {_LARGE_LAYER:,} weights or more"
+        grid, ((features, window, _),) = view.fields[0].seen_shape, GRID_LAYERS
+        if cfg.torso == "cnn" and is_image(grid) and network.torso.hidden:
+            outputs = features * math.prod(max(side - window + 1, 1) for side in grid[:2])
+            if outputs * network.torso.hidden[0] >= _AFTER_A_CONVOLUTION:
+                yield f"with {_AFTER_A_CONVOLUTION:,} weights or more after the convolution"
 
 
 def _obstacles(cfg: Config, model: Model, additions: Collection[str]) -> Iterator[str]:

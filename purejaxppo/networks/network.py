@@ -23,7 +23,7 @@ from purejaxppo.trees import add_axis, fold, select, take, unfold, zeros_like
 from purejaxppo.types import Array, PyTree
 
 # Features, window and stride: MinAtar's network for grids, and DQN's for images that can take it.
-_GRID_LAYERS = ((16, 3, 1),)
+GRID_LAYERS = ((16, 3, 1),)
 _IMAGE_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALLEST_IMAGE = 36
 LARGEST_SLICE = 2**22  # numbers
@@ -50,7 +50,7 @@ class Torso(nn.Module):
 
     def _convolved(self, x: Array) -> Array:
         x = x if x.ndim == 4 else x[..., None]
-        layers = _IMAGE_LAYERS if min(x.shape[1:3]) >= SMALLEST_IMAGE else _GRID_LAYERS
+        layers = _IMAGE_LAYERS if min(x.shape[1:3]) >= SMALLEST_IMAGE else GRID_LAYERS
         for features, size, stride in layers:
             window = (min(size, x.shape[1]), min(size, x.shape[2]))
             x = self._activated(Conv(features, window, stride)(x))

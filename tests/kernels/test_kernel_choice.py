@@ -18,6 +18,7 @@ from purejaxppo.kernels.coverage import CHOICES, ELSEWHERE, LOSS_SETTINGS, SHAPE
 from purejaxppo.speed import backend
 from tests.commands import environment, python
 from tests.helpers import KEY, assert_close, small
+from tests.kernels.test_kernels import Noise
 from tests.toys import SPACES, Everything, Walk
 
 CFG = small(2, adam_eps=1e-2)
@@ -81,6 +82,12 @@ def test_what_they_lack_takes_xla_and_is_named(settings, parts, cause):
 def test_auto_takes_xla_where_that_is_as_fast(settings, cause):
     assert cause in str(make_learner(small(**settings), env=Walk()).kernels)
     assert make_learner(small(**settings, kernels="native"), env=Walk()).kernels.library
+
+
+def test_auto_counts_the_layer_after_a_convolution():
+    cfg, env = small(torso="cnn", hidden=(64,)), Noise(SPACES["box"], shape=(30, 30, 1))
+    assert "after the convolution" in str(make_learner(cfg, env=env).kernels)
+    assert make_learner(cfg.replace(hidden=(32,)), env=env).kernels.library
 
 
 def test_no_file_that_they_copy_was_edited_alone():
