@@ -25,7 +25,8 @@ _IN_PEER_PYTHON = ("rejax", "sb3", "sbx", "memorax", "rltools")
 _FLAGS = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _CACHED = {
     "JAX_ENABLE_COMPILATION_CACHE": "true",
-    "JAX_COMPILATION_CACHE_DIR": str(HERE.parent / ".jax_cache"),
+    # Apart from that of the tests, whose size limit JAX cannot keep among entries made without one.
+    "JAX_COMPILATION_CACHE_DIR": str(HERE.parent / ".benchmark_cache"),
 }
 # The benchmark is this checkout's, and is found before the path leads to the other's package.
 _IN_CHECKOUT = """
