@@ -29,8 +29,9 @@ def orthogonal_matrices(key: Array, shapes: Sequence[tuple[int, int]]) -> list[A
         groups[max(*shape, _PADDED), max(min(shape), _PADDED)].append(index)
 
     def step(_: Array, x: Array) -> Array:
+        # With the transpose folded into it, a CPU's product would round by the number of cores.
         with jax.default_matmul_precision("highest"):
-            return 1.5 * x - 0.5 * x @ (x.mT @ x)
+            return 1.5 * x - 0.5 * x @ (jax.lax.optimization_barrier(x.mT) @ x)
 
     total = sum(long * short * len(members) for (long, short), members in groups.items())
     unused, found = jax.random.normal(key, (total,), jnp.float32), {}
