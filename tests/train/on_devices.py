@@ -61,10 +61,9 @@ def test_the_raw_gradient_is_that_of_the_whole_batch(devices):
 def test_the_native_kernels_add_up_the_whole_batchs_gradient(more):
     """With this ε Adam's step is in proportion to the gradient, so a wrong factor would show."""
     options = {"critic_l2": 0.1, "ent_coef": 0.1, "lr": 1, "adam_eps": 10, "max_grad_norm": None}
-    cfg, env = (
-        small(**WHOLE | options | more, kernels="native"),
-        Walk(faults=0.3, action_space=SPACES["box"]),
-    )
+    cfg = small(**WHOLE | options | more, kernels="native")
+    # An extension's loss is a mean on each device, so with one they must count as many samples.
+    env = Walk(faults=0.0 if more else 0.3, action_space=SPACES["box"])
     before, wanted, found = on_one_and_on_many(cfg, 4, env=env)
     assert distance(found[0].params, before.params) > 0.01
     assert_close(found, wanted)
