@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from purejaxppo.networks.model import Model
 from purejaxppo.networks.observations import View
+from purejaxppo.networks.recurrent import CELLS
 from purejaxppo.types import PyTree
-
-_CELLS = {"gru": "GRUCell", "lstm": "OptimizedLSTMCell", "mingru": "MinGRUCell"}
 
 
 def num_inputs(view: View) -> int:
@@ -46,5 +45,5 @@ def _body(model: Model, role: str, params: PyTree) -> Iterator[str]:
         yield f"activation name={torso.activation}"
 
     for i in range(memory.layers if memory else 0):
-        name = f"{role}/memory/{_CELLS[memory.kind]}_{i}"
+        name = f"{role}/memory/{CELLS[memory.kind][1]}_{i}"
         yield f"{memory.kind} name={name} size={memory.size} carry={role}/carry/{i}"

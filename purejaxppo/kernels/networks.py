@@ -33,7 +33,8 @@ def levels(policy: Policy, role: str) -> dict[str, Array]:
         )
         return jnp.concatenate([x.ravel() for x in each])
 
-    return {"off": level(0), "gap": level(1) - level(0)}
+    off = level(0)
+    return {"off": off, "gap": level(1) - off}
 
 
 def inputs(policy: Policy, role: str, obs: PyTree, levels: PyTree) -> dict[str, Array]:

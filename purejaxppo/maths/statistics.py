@@ -69,13 +69,9 @@ class Totals(NamedTuple):
         samples = count(mask)
         return cls(samples, {name: samples * x for name, x in means.items()})
 
-    def summed(self) -> "Totals":
-        """Over the axes that a scan has added. Each is already that of all devices."""
-        return local_sums(self)
-
     def means(self) -> Scalars:
-        """Over all the samples."""
-        samples, sums = self.summed()
+        """Over all the samples, along the axes of any scan. Each is already that of all devices."""
+        samples, sums = local_sums(self)
         return {name: total / jnp.maximum(samples, 1) for name, total in sums.items()}
 
 

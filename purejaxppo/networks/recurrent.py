@@ -32,7 +32,7 @@ class Memory(nn.Module):
     @nn.compact
     def __call__(self, carry: PyTree, x: Array, start: Array) -> tuple[PyTree, Array]:
         """The carry after every step, and the last layer's outputs [L, B, H]."""
-        layer, name = _LAYERS[self.kind]
+        layer, name = CELLS[self.kind]
         carries, dtype = [], x.dtype
         for i, state in enumerate(carry):
             carries.append(layer(self.size, name=f"{name}_{i}")(state, x.astype(dtype), start))
@@ -104,7 +104,8 @@ class _MinGRU(_Layer):
         return linear_scan(1 - z, z * candidate, state, start)
 
 
-_LAYERS = {
+# Each kind's layer, and the name of its parameters.
+CELLS = {
     "gru": (_GRU, "GRUCell"),
     "lstm": (_LSTM, "OptimizedLSTMCell"),
     "mingru": (_MinGRU, "MinGRUCell"),
