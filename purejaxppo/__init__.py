@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from purejaxppo.version import VERSION
+
 if TYPE_CHECKING:
     from purejaxppo.algorithms.advantages import gae
     from purejaxppo.algorithms.update_rule import Context
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from purejaxppo.types import Batch, Evaluation, Metrics, Outputs, Rollout, TimeStep
     from purejaxppo.viz.rendering.render import render
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "Agent",

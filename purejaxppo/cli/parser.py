@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from purejaxppo import __version__
 from purejaxppo.cli import sweeping, training, using
 from purejaxppo.cli.flags import add_settings
 from purejaxppo.config.spelling import respelled
 from purejaxppo.config.validators import unknown_name
+from purejaxppo.version import VERSION
 from purejaxppo.viz import KINDS
 
 _SOURCE = "An environment's name, a config file, or your own environment as package.module:Name."
@@ -53,7 +53,7 @@ def _tidied(argv: Sequence[str]) -> list[str]:
 
 def make_parser() -> _Parser:
     top = _Parser(prog="purejaxppo", description="PPO in JAX: train, resume and use agents.")
-    top.add_argument("--version", action="version", version=__version__)
+    top.add_argument("--version", action="version", version=VERSION)
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(name: str, function: Callable, usage: str) -> _Parser:

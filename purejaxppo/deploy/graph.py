@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from purejaxppo import __version__
+from purejaxppo.version import VERSION
 
 # Those of ONNX 1.12, from 2022, so that old runtimes read the file.
 OPSET, IR_VERSION = 17, 8
@@ -85,7 +85,7 @@ class Graph:
             opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=IR_VERSION,
             producer_name="purejaxppo",
-            producer_version=__version__,
+            producer_version=VERSION,
         )
 
     @functools.cached_property

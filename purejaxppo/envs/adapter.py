@@ -1,6 +1,12 @@
-"""What a suite's adapter offers beyond the protocol of a user's own environment."""
+"""What a suite's adapter and a wrapper offer beyond the protocol of a user's own environment."""
 
 from typing import Any, ClassVar, Self
+
+
+class Layer:
+    """All that the registry and the parameters know of a `Wrapper`, which itself needs them."""
+
+    env: Any
 
 
 class Adapter:

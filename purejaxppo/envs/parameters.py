@@ -13,8 +13,7 @@ import numpy as np
 
 from purejaxppo.config.spelling import like_default
 from purejaxppo.config.validators import unknown_name
-from purejaxppo.envs.adapter import Adapter
-from purejaxppo.envs.wrapper import Wrapper, layers
+from purejaxppo.envs.adapter import Adapter, Layer
 from purejaxppo.trees import is_traced
 
 _saved = contextvars.ContextVar("saved", default=False)
@@ -40,20 +39,20 @@ def static_fields(record: Any) -> set[str]:
 
 def parameters(env: Any) -> dict[str, Any]:
     """All that `replace` can change, by name."""
-    if isinstance(env, Wrapper):
+    if isinstance(env, Layer):
         own = {k: v for k, v in dataclass_parameters(env).items() if k != "env"}
         return parameters(env.env) | {prefix_of(env) + name: v for name, v in own.items()}
     return env.parameters if isinstance(env, Adapter) else dataclass_parameters(env)
 
 
-def prefix_of(wrapper: Wrapper) -> str:
+def prefix_of(wrapper: Layer) -> str:
     """Of its own parameters' names."""
     return f"{type(wrapper).__name__.lower()}."
 
 
 def structural(env: Any) -> set[str]:
     """The parameters that are declared untraceable."""
-    if isinstance(env, Wrapper):
+    if isinstance(env, Layer):
         return structural(env.env) | {prefix_of(env) + name for name in static_fields(env)}
     return env.structural if isinstance(env, Adapter) else static_fields(env)
 
@@ -66,7 +65,9 @@ def numeric_parameters(env: Any) -> dict[str, Any]:
 
 def inert(env: Any) -> dict[str, str]:
     """The parameters that would do nothing, each with the reason."""
-    return inner.inert if isinstance(inner := layers(env)[-1], Adapter) else {}
+    if isinstance(env, Layer):
+        return inert(env.env)
+    return env.inert if isinstance(env, Adapter) else {}
 
 
 @contextlib.contextmanager
@@ -118,7 +119,7 @@ def replace(env: Any, changes: Mapping[str, Any]) -> Any:
         return env
     if isinstance(env, Adapter):
         return env.replace(**changes)
-    if isinstance(env, Wrapper):
+    if isinstance(env, Layer):
         prefix = prefix_of(env)
         own = {k.removeprefix(prefix): v for k, v in changes.items() if k.startswith(prefix)}
         rest = {k: v for k, v in changes.items() if not k.startswith(prefix)}

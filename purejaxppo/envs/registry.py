@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,9 @@ from purejaxppo.config.extras import require
 from purejaxppo.config.trust import refuse_untrusted
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs import gymnasium
-from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.adapter import Adapter, Layer
 from purejaxppo.envs.gymnasium import source
 from purejaxppo.envs.parameters import parameters, with_parameters
-from purejaxppo.envs.wrapper import Wrapper
-from purejaxppo.envs.wrappers import is_built_in, wrapped
 
 CORE = ("gymnax", "brax")  # the order in which a bare name is looked up
 # Each of these comes with the extra of its name. The value is its package.
@@ -151,25 +149,21 @@ def make_env(name: str, /, **env_params: Any) -> Any:
         return _suite(suite).make(bare, env_params)
 
 
-def as_env(env: Any, env_params: Mapping[str, Any], wrappers: Sequence[Mapping] = ()) -> Any:
-    """A name or any suite's object as an environment, inside `wrappers` as `Config` has them."""
-    theirs = tuple(f"{name.lower()}." for wrapper in wrappers for name in wrapper)
-    own = {k: v for k, v in env_params.items() if not k.startswith(theirs)}
+def as_env(env: Any, env_params: Mapping[str, Any]) -> Any:
+    """A name or any suite's object as an environment."""
     if isinstance(env, str):
-        env = make_env(env, **own)
-    else:
-        present = parameters(env := _adapted(env))
-        refuse_untrusted(own, safe=[k for k, x in own.items() if repr(x) == repr(present.get(k))])
-        env = with_parameters(env, own)
-    rest = {k: v for k, v in env_params.items() if k not in own}
-    return with_parameters(wrapped(env, wrappers), rest) if wrappers else env
+        return make_env(env, **env_params)
+    present = parameters(env := _adapted(env))
+    unchanged = [k for k, x in env_params.items() if repr(x) == repr(present.get(k))]
+    refuse_untrusted(env_params, safe=unchanged)
+    return with_parameters(env, env_params)
 
 
 def name_of(env: Any) -> str:
     """Of an object, under its built-in wrappers. Only one with a prefix can be built again."""
     if source.is_gymnasium(env):
         return source.name_of(env)
-    if is_built_in(env):
+    if isinstance(env, Layer) and type(env).__module__.startswith(f"{__package__}."):
         return name_of(env.env)
     return env.name if isinstance(env, Adapter) else type(env).__qualname__
 
@@ -184,7 +178,7 @@ def _refuse_gymnasium(env: Any) -> None:
 
 def _adapted(env: Any) -> Any:
     _refuse_gymnasium(env)
-    if isinstance(env, Wrapper):
+    if isinstance(env, Layer):
         return env
     if isinstance(env, type):
         raise ValueError(f"env must be an instance, not a class: pass {env.__name__}().")

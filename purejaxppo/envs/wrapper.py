@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from purejaxppo.envs.adapter import Layer
+from purejaxppo.envs.registry import as_env
 from purejaxppo.types import Array, PyTree, TimeStep
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Wrapper:
+class Wrapper(Layer):
     """It passes on all that a subclass does not change, parameters and their randomisation too.
 
     Make the subclass a `flax.struct.dataclass` to give it fields. A numeric one is then an
@@ -25,8 +27,6 @@ class Wrapper:
     binary_obs = False  # whatever the inner ones are
 
     def __post_init__(self) -> None:
-        from purejaxppo.envs.registry import as_env  # which must itself know a wrapper
-
         object.__setattr__(self, "env", as_env(self.env, {}))
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:

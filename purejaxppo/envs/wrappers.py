@@ -10,11 +10,10 @@ import numpy as np
 from flax import struct
 
 from purejaxppo.config.built_ins import ARGUMENTS, WRAPPERS, built, check_fields
-from purejaxppo.config.validators import (
-    unknown_name,
-)
+from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.actions import bounds_of, idle_action, read_action_space
 from purejaxppo.envs.parameters import with_parameters
+from purejaxppo.envs.registry import as_env
 from purejaxppo.envs.wrapper import Wrapper
 from purejaxppo.speed.keys import derive, draw
 from purejaxppo.trees import is_traced
@@ -139,11 +138,13 @@ class Delay(Wrapper):
 _KINDS = {kind.__name__: kind for kind in (History, Noise, Delay)}
 
 
-def wrapped(env: Any, wrappers: Sequence[Mapping[str, Any]]) -> Any:
-    """`env` inside the wrappers of `Config.wrappers`, of which the first is the innermost."""
+def wrapped(env: Any, env_params: Mapping[str, Any], wrappers: Sequence[Mapping]) -> Any:
+    """`as_env` inside the wrappers of `Config.wrappers`, of which the first is the innermost."""
+    own, theirs = _parted(env_params, wrappers)
+    env = as_env(env, own)
     for one in wrappers:
         env = built(_KINDS, one, env)
-    return env
+    return with_parameters(env, theirs) if wrappers else env
 
 
 def peeled(env: Any) -> tuple[Any, tuple]:
@@ -158,11 +159,15 @@ def peeled(env: Any) -> tuple[Any, tuple]:
 
 def completed(wrappers: Sequence[Mapping], env_params: Mapping[str, Any]) -> tuple[tuple, dict]:
     """`wrappers` with all arguments checked and given, and the `env_params` that are not theirs."""
-    theirs = tuple(f"{name.lower()}." for wrapper in wrappers for name in wrapper)
-    own = {k: v for k, v in env_params.items() if not k.startswith(theirs)}
-    around = wrapped(_Nothing(), wrappers)
-    rest = {k: v for k, v in env_params.items() if k not in own}
-    return peeled(with_parameters(around, rest))[1], own
+    own, theirs = _parted(env_params, wrappers)
+    return peeled(wrapped(_Nothing(), theirs, wrappers))[1], own
+
+
+def _parted(env_params: Mapping[str, Any], wrappers: Sequence[Mapping]) -> tuple[dict, dict]:
+    """The environment's own, and those of the wrappers."""
+    prefixes = tuple(f"{name.lower()}." for wrapper in wrappers for name in wrapper)
+    theirs = {k: v for k, v in env_params.items() if k.startswith(prefixes)}
+    return {k: v for k, v in env_params.items() if k not in theirs}, theirs
 
 
 class _Nothing:

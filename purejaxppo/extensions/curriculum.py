@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purejaxppo import Metrics, Rollout
 from purejaxppo.config.built_ins import check_fields
 from purejaxppo.extensions.common import named
+from purejaxppo.types import Metrics, Rollout
 
 
 class CurriculumState(NamedTuple):

@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purejaxppo import Batch, Metrics, Outputs, Policy, Rollout, gae
+from purejaxppo.algorithms.advantages import gae
 from purejaxppo.config.built_ins import check_fields
 from purejaxppo.extensions.common import MLP, mean, named
+from purejaxppo.networks.policy import Policy
+from purejaxppo.types import Batch, Metrics, Outputs, Rollout
 
 _NEXT_TO_NOTHING = 0.01  # of one step's cost
 

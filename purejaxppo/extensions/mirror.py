@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purejaxppo import Batch, Outputs, Policy, Rollout
 from purejaxppo.config.built_ins import check_fields
 from purejaxppo.extensions.common import mean
+from purejaxppo.networks.policy import Policy
+from purejaxppo.types import Batch, Outputs, Rollout
 
 
 @struct.dataclass

@@ -26,7 +26,7 @@ from purejaxppo.envs.registry import as_env, full_name, name_of
 from purejaxppo.envs.task import Randomize, Task
 from purejaxppo.envs.tracing import traceable
 from purejaxppo.envs.wrapper import layers
-from purejaxppo.envs.wrappers import peeled
+from purejaxppo.envs.wrappers import peeled, wrapped
 from purejaxppo.kernels.choice import Kernels, choose_kernels
 from purejaxppo.kernels.own_losses import reads_agent
 from purejaxppo.networks.model import Agent, Model
@@ -186,7 +186,7 @@ def make_task(cfg: Config, env: Any, keep: Collection = ()) -> Task:
         return GymnasiumTask(env, cfg.env_params, cfg.wrappers, *timing, cfg.vectorization_mode)
     if cfg.vectorization_mode != "sync":
         raise ValueError("vectorization_mode is for Gymnasium environments, and this is in JAX.")
-    env = as_env(env, cfg.env_params, cfg.wrappers)
+    env = wrapped(env, cfg.env_params, cfg.wrappers)
     usual = inner.action_repeat if isinstance(inner := layers(env)[-1], Adapter) else 1
     limit, repeat = cfg.max_episode_steps, cfg.action_repeat or usual
     more: dict[str, Any] = {"keep": keep, "apart": bool(cfg.opponent_pool or not cfg.share_agents)}

@@ -14,10 +14,10 @@ from purejaxppo.envs.actions import random_action
 from purejaxppo.envs.gymnasium.source import is_gymnasium
 from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.parameters import as_saved, check_name, inert
-from purejaxppo.envs.registry import as_env, full_name, name_of
+from purejaxppo.envs.registry import full_name, name_of
 from purejaxppo.envs.task import Instance, Randomize, Task
 from purejaxppo.envs.wrapper import layers
-from purejaxppo.envs.wrappers import is_built_in
+from purejaxppo.envs.wrappers import is_built_in, wrapped
 from purejaxppo.maths.outliers import REWARD, are_prizes, explosion_limit
 from purejaxppo.networks.policy import EnvSpec, Policy, check_single
 from purejaxppo.speed.keys import as_key, split, streams
@@ -103,7 +103,7 @@ def resolve(policy: Policy, env: Any, env_params: Mapping[str, Any] | None) -> t
         params = task.params
     else:
         bare = not any(map(is_built_in, layers(env)))
-        env = as_env(env, concrete, origin.wrappers if bare else ())
+        env = wrapped(env, concrete, origin.wrappers if bare else ())
         limit = origin.max_episode_steps if name_of(env) == origin.name else None
         task = Task(env, max_episode_steps=limit, action_repeat=origin.action_repeat, keep=given)
         params = task.params
@@ -257,7 +257,7 @@ def _gymnasium_task(policy: Policy, env: Any, changes: Mapping) -> tuple[Task, S
 def _named_task(origin: EnvSpec, changes: FrozenDict) -> Task:
     """Kept, so that a second evaluation by name compiles nothing."""
     with as_saved():
-        env = as_env(origin.name, {**origin.env_params, **changes}, origin.wrappers)
+        env = wrapped(origin.name, {**origin.env_params, **changes}, origin.wrappers)
     for name in changes.keys() & inert(env).keys():
         check_name(env, name)
     return Task(

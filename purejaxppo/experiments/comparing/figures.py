@@ -26,9 +26,10 @@ from purejaxppo.experiments.comparing.series import (
     usual_metric,
 )
 from purejaxppo.experiments.comparing.tables import estimates_of
+from purejaxppo.experiments.logs.thinning import POINTS
 from purejaxppo.files import PathLike
 from purejaxppo.maths import estimates
-from purejaxppo.viz import KINDS, POINTS
+from purejaxppo.viz import KINDS
 from purejaxppo.viz.figures import GREY, Page, Style, check_suffix, styles
 from purejaxppo.viz.panels import Point, draw_band, draw_intervals, draw_sensitivity, steps_axis
 

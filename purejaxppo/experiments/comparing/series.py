@@ -13,10 +13,9 @@ import pandas as pd
 
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.experiments.cache import compilation_cache_on
-from purejaxppo.experiments.logs.thinning import PER_EPISODE, Thinned
+from purejaxppo.experiments.logs.thinning import PER_EPISODE, POINTS, Thinned
 from purejaxppo.experiments.saving.scoring import Scoring
 from purejaxppo.train.league import Entrant, are_tied, standings
-from purejaxppo.viz import POINTS
 
 SCORE = "score"  # the metric that is no curve: the evaluation after training
 _ENOUGH_EPISODES = 100  # for a final figure from training, if its last fifth has so many

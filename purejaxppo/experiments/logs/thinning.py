@@ -5,8 +5,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from purejaxppo.viz import POINTS
-
+POINTS = 100  # of a curve, at most
 PER_EPISODE = ("episode_return", "episode_length", "episode_info/")
 
 

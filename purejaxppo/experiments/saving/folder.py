@@ -14,12 +14,12 @@ from typing import Any
 
 import filelock
 
-from purejaxppo import __version__
 from purejaxppo.config.config import Config
 from purejaxppo.config.files import as_yaml, load_config
 from purejaxppo.config.trust import untrusted_config
 from purejaxppo.config.validators import LONG_COUNT, optional, seed_range
 from purejaxppo.files import PathLike, write_text
+from purejaxppo.version import VERSION
 
 FORMAT = 3  # of the folder, its checkpoints and its policies
 
@@ -62,7 +62,7 @@ class Manifest:
 
 def versions() -> dict[str, str]:
     packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
-    return {"purejaxppo": __version__, "python": platform.python_version(), **packages}
+    return {"purejaxppo": VERSION, "python": platform.python_version(), **packages}
 
 
 def check_format(path: Path, header: Mapping[str, Any]) -> None:

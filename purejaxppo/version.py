@@ -1,0 +1,3 @@
+"""The version, which saved runs and exported files record."""
+
+VERSION = "0.1.0"
