@@ -1,7 +1,6 @@
 """A flag for each `Config` field. Values are spelled as in a YAML file."""
 
 import argparse
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,21 +58,7 @@ def assignment(word: str) -> tuple[str, str]:
 
 def values(text: str) -> list[Any]:
     """From `1,2`, where each may be a list, as in `[32,32],[64]`."""
-    return [or_none(item) for item in read_value(f"[{_with_brackets(text)}]")]
-
-
-def _with_brackets(text: str) -> str:
-    """People who write Python type (32,32) for a list. Parentheses within a word stay text."""
-    pieces = re.findall(r"""\s+|"[^"]*"|'[^']*'|.""", text)
-    closers, last = [], ","
-    for place, piece in enumerate(pieces):
-        if piece == "(":
-            pieces[place], closer = "[]" if last in (",", "[") else "()"
-            closers.append(closer)
-        elif piece == ")" and closers:
-            pieces[place] = closers.pop()
-        last = last if piece.isspace() else pieces[place]
-    return "".join(pieces)
+    return [or_none(item) for item in read_value(f"[{text}]")]
 
 
 def _with_arguments(words: Sequence[str]) -> dict[str, dict[str, Any]]:

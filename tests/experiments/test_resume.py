@@ -208,10 +208,12 @@ def test_a_run_that_dies_in_its_first_checkpoint_starts_again(runs, tmp_path):
     assert_same_run(tmp_path, runs / "whole")
 
 
-def test_a_backslash_in_the_path_is_no_damage(runs, half):
+def test_a_backslash_in_the_path_is_refused_and_is_no_damage(runs, half):
     moved = half.rename(half.with_name("back\\slash"))
-    resume(moved, env=Walk())
-    assert_same_run(moved.rename(half), runs / "whole")
+    with pytest.raises(ValueError, match="no backslash"):
+        resume(moved, env=Walk())
+    resume(moved.rename(half), env=Walk())
+    assert_same_run(half, runs / "whole")
 
 
 @pytest.mark.parametrize("pattern", ["header.json", "manifest.ocdbt"])

@@ -1,5 +1,6 @@
 """brax's environments, raw: its training wrappers replay one first state and drop the last."""
 
+import contextlib
 import copy
 import dataclasses
 import inspect
@@ -15,7 +16,6 @@ import numpy as np
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.parameters import with_parameters
 from purejaxppo.envs.suites.built import scalars
-from purejaxppo.envs.suites.imports import quietly
 from purejaxppo.envs.suites.physics import (
     MJX_FIELDS,
     changed_model,
@@ -26,7 +26,7 @@ from purejaxppo.envs.suites.physics import (
 from purejaxppo.trees import is_traced
 from purejaxppo.types import Array, PyTree, TimeStep
 
-with quietly():
+with contextlib.redirect_stdout(None):  # MJX prints which of its optional parts it lacks
     from brax import envs, fluid
     from brax.envs.wrappers import training
 

@@ -11,7 +11,7 @@ import numpy as np
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.parameters import dataclass_parameters, static_fields, with_parameters
 from purejaxppo.envs.suites.built import NO_LIMIT, scalars
-from purejaxppo.envs.suites.imports import postponed
+from purejaxppo.speed.imports import postponed
 from purejaxppo.trees import select
 from purejaxppo.types import Array, PyTree, TimeStep
 

@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import inspect
+import sys
 from typing import Any, Self
+from unittest import mock
 
 import gymnasium
 import jax
@@ -13,10 +15,10 @@ import numpy as np
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.parameters import changed, with_parameters
 from purejaxppo.envs.suites.built import Built, scalars
-from purejaxppo.envs.suites.imports import quietly
 from purejaxppo.types import Array, PyTree, TimeStep
 
-with quietly():
+# It prints, and sets both streams back to the process's first, which would mute a notebook.
+with mock.patch.multiple(sys, stdout=None, __stdout__=None, stderr=sys.stderr):
     import jaxmarl
 
 # By the start of their names. STORM's observations are not by agent, MABrax is deprecated and

@@ -1,5 +1,6 @@
 """MuJoCo Playground's environments, raw: its training wrapper drops the last observation."""
 
+import contextlib
 import copy
 import dataclasses
 from typing import Any, NamedTuple, Self
@@ -12,11 +13,10 @@ import numpy as np
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.parameters import changed, with_parameters
 from purejaxppo.envs.suites.built import scalars
-from purejaxppo.envs.suites.imports import quietly
 from purejaxppo.envs.suites.physics import MJX_FIELDS, changed_model, read, without_contacts
 from purejaxppo.types import Array, PyTree, TimeStep
 
-with quietly():
+with contextlib.redirect_stdout(None):  # MJX prints which of its optional parts it lacks
     from mujoco_playground import registry
 
 

@@ -1,7 +1,5 @@
 """Orbax checkpoints, in `checkpoints/<updates so far>`."""
 
-import contextlib
-import errno
 import json
 import os
 import shutil
@@ -9,7 +7,6 @@ import tempfile
 import time
 import warnings
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,10 +35,12 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     header = {"format": FORMAT, "settings": checkpoint.settings}
     header["checksum"] = _checksum(checkpoint._replace(arrays=arrays))
     shutil.rmtree(root / _PARTIAL, ignore_errors=True)
+    root.mkdir(parents=True, exist_ok=True)
+    # A full disk is then one plain error. Inside Orbax, each of its threads prints a traceback.
+    with naming(root), tempfile.TemporaryFile(dir=root) as room:
+        room.write(bytes(sum(x.nbytes for x in arrays.values())))
     try:
-        _check_room(root / _PARTIAL, sum(x.nbytes for x in arrays.values()))
-        with _plain_path(root / _PARTIAL) as plain:
-            _checkpointer().save(plain / "new", arrays)
+        _checkpointer().save(root / _PARTIAL / "new", arrays)
         (root / _PARTIAL / "new" / "header.json").write_text(json.dumps(header), encoding="utf-8")
         (root / _PARTIAL / "new").rename(root / str(checkpoint.update))
     except ValueError as error:  # as TensorStore reports a full disk
@@ -75,27 +74,6 @@ def latest(folder: Path) -> Checkpoint | None:
     return None
 
 
-def _check_room(folder: Path, size: int) -> None:
-    """A full disk is then one plain error. Inside Orbax, each of its threads prints a traceback."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with naming(folder.parent), tempfile.TemporaryFile(dir=folder) as file:
-        if hasattr(os, "posix_fallocate"):  # it reserves the blocks without writing them
-            os.posix_fallocate(file.fileno(), 0, max(size, 1))
-        elif shutil.disk_usage(folder).free < size:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-
-@contextlib.contextmanager
-def _plain_path(folder: Path) -> Iterator[Path]:
-    """Another path to it, where TensorStore would take a backslash in a name for a separator."""
-    if "\\" not in folder.as_posix():
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        (link := Path(scratch, "link")).symlink_to(folder)
-        yield link
-
-
 def _read(path: Path) -> Checkpoint | None:
     """None if it is damaged. What may not be read is not damaged, so that error is raised."""
     for part in (path, *path.rglob("*")):
@@ -110,8 +88,7 @@ def _read(path: Path) -> Checkpoint | None:
         return None
     check_format(path, header)
     try:
-        with _plain_path(path) as plain:
-            found = Checkpoint(int(path.name), header["settings"], _checkpointer().restore(plain))
+        found = Checkpoint(int(path.name), header["settings"], _checkpointer().restore(path))
         # TensorStore checks its index, but not the bytes of the arrays.
         return (
             _migrated(found, header["format"]) if _checksum(found) == header["checksum"] else None

@@ -149,6 +149,8 @@ def locked(folder: Path) -> Iterator[None]:
     """Sole use of a folder, which is made if need be. The lock ends with its process."""
     if folder.is_file():
         raise ValueError(f"{folder} is a file: choose a folder.")
+    if "\\" in folder.absolute().as_posix():  # Orbax would write its arrays to another folder
+        raise ValueError(f"Orbax takes no backslash in a path: rename {folder.absolute()}.")
     refuse_links_out(folder)
     new, lock = not folder.exists(), filelock.FileLock(folder / _LOCK, blocking=False)
     try:
