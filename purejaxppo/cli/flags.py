@@ -1,6 +1,7 @@
 """A flag for each `Config` field. Values are spelled as in a YAML file."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,6 +59,7 @@ def assignment(word: str) -> tuple[str, str]:
 
 def values(text: str) -> list[Any]:
     """From `1,2`, where each may be a list, as in `[32,32],[64]`."""
+    text = re.sub(r"(?<![^\s,])\(([\d\s,]*)\)", r"[\1]", text)  # widths, as the help shows them
     return [or_none(item) for item in read_value(f"[{text}]")]
 
 

@@ -104,7 +104,7 @@ DEPTH = count_up_to(1000)
 NUMBER, POSITIVE, NON_NEGATIVE = _number(-_LARGEST), _number(_SMALLEST), _number(0)
 FRACTION = _number(0, 1)
 WIDTHS = Validator(
-    "a list of layer widths, such as [64, 64]: up to 1,000 of them, each up to 65,536",
+    "a list of layer widths, such as (64, 64): up to 1,000 of them, each up to 65,536",
     lambda value: _is_list(value, WIDTH.accepts) and DEPTH.accepts(len(value) or 1),
     lambda value: tuple(map(int, value)),
 )

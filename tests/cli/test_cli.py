@@ -17,7 +17,7 @@ from PIL import Image
 
 from purejaxppo import Config, load_config, load_policy
 from purejaxppo.cli import training
-from purejaxppo.cli.flags import given_settings
+from purejaxppo.cli.flags import given_settings, values
 from purejaxppo.cli.parser import parse
 from purejaxppo.config.config import FIELDS
 from tests.commands import (
@@ -140,7 +140,6 @@ def test_values_as_people_type_them(typed, settings):
         ("sweep CartPole-v1 --grid lrr=1,2", "Did you mean 'lr'"),
         ("train CartPole-v1 --coordinator localhost:1", "--num-processes"),
         ("train CartPole-v1 --num-devices 3", "must divide num_envs"),
-        ("train CartPole-v1 --hidden (32,32)", "hidden"),
         ("trian", "invalid choice"),
     ],
 )
@@ -154,6 +153,11 @@ def test_a_mistake_gets_one_message_and_leaves_no_run(tmp_path, typed, cause):
 @pytest.mark.parametrize("typed", ["010", "008", "10"])
 def test_a_padded_seed_is_decimal(typed):
     assert parse(["train", "x", "--seed", typed]).seed == int(typed)
+
+
+def test_only_widths_in_parentheses_make_a_list():
+    typed = '"f(x)",g(1),(2,3), (4,),(),"(5)"'
+    assert values(typed) == ["f(x)", "g(1)", [2, 3], [4], [], "(5)"]
 
 
 def test_the_help_prints_in_any_encoding():
