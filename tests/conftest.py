@@ -1,23 +1,46 @@
+import gc
+import shutil
 import signal
 from pathlib import Path
 
 import jax
 import pytest
+from jax._src.lru_cache import LRUCache
 
-# Large programs are shared between the workers, and kept for the next time.
-jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parents[1] / ".jax_cache"))
-jax.config.update("jax_compilation_cache_max_size", 2**30)
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.5)
+CACHE, LARGEST = Path(__file__).parents[1] / ".jax_cache", 2**31
+
+# Programs are shared between the workers, and kept for the next time. With a largest size JAX locks
+# the folder, so none is read half written. But it would also read all of it before each write.
+jax.config.update("jax_compilation_cache_dir", str(CACHE))
+jax.config.update("jax_compilation_cache_max_size", LARGEST)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+LRUCache._evict_if_needed = lambda *_, **__: None
+
+# Tracing makes millions of objects, and hardly any garbage that only the collector can find.
+gc.set_threshold(100_000, 20, 100)
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_sessionstart(session):
+    is_worker = hasattr(session.config, "workerinput")
+    if not is_worker and sum(path.stat().st_size for path in CACHE.glob("*-cache")) > LARGEST:
+        shutil.rmtree(CACHE)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _free_compiled_programs():
     """Each compiled kernel holds memory maps, and Linux allows a process only 65,530 of them."""
     yield
-    jax.clear_caches()
+    maps = Path("/proc/self/maps")
+    if not maps.exists() or maps.read_bytes().count(b"\n") > 10_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True, scope="session")
