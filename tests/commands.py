@@ -1,9 +1,13 @@
 """The real command line, in subprocesses, and what it leaves in a run's folder."""
 
+import atexit
 import contextlib
+import functools
+import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -29,9 +33,30 @@ def python(code, *args, **options):
     return subprocess.run([sys.executable, "-c", code, *map(str, args)], **options)
 
 
-def cli(*args, status=0, **options):
-    options = {"capture_output": True, "text": True, "env": environment(), "timeout": 600} | options
-    done = subprocess.run([*COMMAND, *map(str, args)], **options)
+@functools.cache
+def _forks():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    server = subprocess.Popen([sys.executable, "-m", "tests.forks"], env=environment(), **pipes)
+    atexit.register(server.communicate)
+    return server
+
+
+def _forked(args, cwd="."):
+    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as errors:
+        job = args, os.path.abspath(cwd), environment(), [os.devnull, out.name, errors.name]
+        print(json.dumps(job), file=_forks().stdin, flush=True)
+        status = int(_forks().stdout.readline())
+        return subprocess.CompletedProcess(args, status, out.read(), errors.read())
+
+
+def cli(*args, status=0, fresh=False, **options):
+    """It is a fork that has JAX imported, unless it is `fresh` or has options beyond `cwd`."""
+    args = list(map(str, args))
+    if fresh or options.keys() - {"cwd"} or sys.platform != "linux":
+        usual = {"capture_output": True, "text": True, "env": environment(), "timeout": 600}
+        done = subprocess.run([*COMMAND, *args], **usual | options)
+    else:
+        done = _forked(args, **options)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -5,19 +5,18 @@ from pathlib import Path
 
 import jax
 import pytest
-from jax._src.lru_cache import LRUCache
+from _pytest import runner
+
+from tests.tuning import tune, with_room
 
 CACHE, LARGEST = Path(__file__).parents[1] / ".jax_cache", 2**31
 
 # Programs are shared between the workers, and kept for the next time. With a largest size JAX locks
-# the folder, so none is read half written. But it would also read all of it before each write.
+# the folder, so none is read half written.
 jax.config.update("jax_compilation_cache_dir", str(CACHE))
 jax.config.update("jax_compilation_cache_max_size", LARGEST)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-LRUCache._evict_if_needed = lambda *_, **__: None
-
-# Tracing makes millions of objects, and hardly any garbage that only the collector can find.
-gc.set_threshold(100_000, 20, 100)
+tune()
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -31,6 +30,10 @@ def pytest_sessionstart(session):
 
 def pytest_collection_finish():
     gc.freeze()
+
+
+def pytest_runtest_protocol(item, nextitem):
+    return with_room(runner.pytest_runtest_protocol, item, nextitem)
 
 
 @pytest.fixture(autouse=True, scope="module")

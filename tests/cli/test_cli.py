@@ -52,7 +52,7 @@ def unbroken(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cartpole(tmp_path_factory):
     cwd = tmp_path_factory.mktemp("cartpole")
-    done = cli("train", "CartPole-v1", "--total-timesteps", "4e4", "--seed", 3, cwd=cwd)
+    done = cli("train", "CartPole-v1", "--total-timesteps", "4e4", "--seed", 3, cwd=cwd, fresh=True)
     (folder,) = cwd.glob("runs/CartPole-v1-*")
     return folder, done
 
