@@ -5,15 +5,19 @@ PEERS ?= $(VENV)-peers
 CUDA ?= $(VENV)-cuda
 NEXT ?= $(VENV)-next
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+WORKERS ?= 2
+SPREAD = -n $(WORKERS) --dist worksteal $(ARGS)
+PYTEST = $(BIN)/python -m pytest $(SPREAD)
+# XLA compiles faster with this allocator, where it is installed.
+ALLOCATOR := $(foreach x,$(firstword $(wildcard /usr/lib/*/libjemalloc.so.2)),LD_PRELOAD=$x MALLOC_CONF=thp:always)
 # Most tests only wait for the compiler, so they do without its optimiser.
-HASTY = XLA_FLAGS="$$($(BIN)/python -m tests.hasty)"
+HASTY = $(ALLOCATOR) XLA_FLAGS="$$($(BIN)/python -m tests.hasty)"
 CPP := $(wildcard purejaxppo/kernels/cpp/*)
 # Or each command that a test starts would compile JAX's Python source again.
 unexport PYTHONDONTWRITEBYTECODE
 ALONE := kernels shapes page learning phases tricks growth start runs sweeps loading games attention robots population extensions
 
-.PHONY: demo test test-full test-newest test-next test-long lint docs bench bench-parity bench-rltools bench-gymnasium bench-figures bench-gpu bench-h100 results $(ALONE:%=bench-%)
+.PHONY: ci ci-hasty ci-optimised ci-newest ci-next demo test test-full test-newest test-next test-long lint docs bench bench-parity bench-rltools bench-gymnasium bench-figures bench-gpu bench-h100 results $(ALONE:%=bench-%)
 
 demo: $(VENV)/ready
 	$(BIN)/python -m benchmarks.demo
@@ -34,8 +38,25 @@ test-newest: $(VENV)/ready
 
 # The kernels lean on JAX's lowering, so they are also tried past gymnax's cap on it.
 test-next: $(NEXT)/ready
-	XLA_FLAGS="$$($(NEXT)/bin/python -m tests.hasty)" $(NEXT)/bin/python -m pytest -n 2 $(ARGS) \
+	$(ALLOCATOR) XLA_FLAGS="$$($(NEXT)/bin/python -m tests.hasty)" $(NEXT)/bin/python -m pytest $(SPREAD) \
 		-m "not (slow or install) or next" tests/kernels
+
+# For `make --jobs 3`. The longest job has two workers and ends last, so no core is ever idle.
+ci: ci-hasty ci-optimised lint docs ci-newest ci-next demo
+
+ci-hasty: $(VENV)/ready
+	$(HASTY) $(PYTEST) -m "not (optimised or install or long)"
+
+ci-optimised: WORKERS = 0
+ci-optimised: $(VENV)/ready
+	$(PYTEST) -m "(optimised or install) and not long"
+
+# Python 3.11 has the oldest supported JAX, and 3.12 the newest that gymnax allows, and the next.
+ci-newest: $(VENV)/ready
+	$(MAKE) test-newest PYTHON=python3.12 VENV=$(VENV)312 WORKERS=0
+
+ci-next: WORKERS = 0
+ci-next: test-next
 
 # MiniGrid asks for pygame-ce, which would overwrite the pygame that Craftax needs.
 test-long: $(VENV)/ready

@@ -15,6 +15,10 @@ class KernelsHook(BuildHookInterface):
         kernels = runpy.run_path(str(Path(self.root, "purejaxppo/kernels/build.py")))
         self.scratch = tempfile.TemporaryDirectory()
         in_place = version == "editable"
+        # Each name holds a hash of the sources, so a second environment can share the first's.
+        sets = kernels["INSTRUCTION_SETS"] if in_place else ()
+        if sets and all(kernels["library_path"](x).exists() for x in sets):
+            return
         try:
             built = kernels["build"](kernels["LIBRARIES"] if in_place else Path(self.scratch.name))
         except (OSError, subprocess.CalledProcessError) as error:
