@@ -13,7 +13,7 @@ import sys
 
 from tests.tuning import tune, with_room
 
-# Only what every training imports anyway. None of these may start JAX's devices.
+# What most commands import. None of these may start JAX's devices.
 LIBRARIES = "jax", "flax.linen", "optax", "distrax", "orbax.checkpoint", "gymnasium"
 
 

@@ -6,7 +6,6 @@ flags = [
     "--xla_backend_optimization_level=0",
     # The workers keep the cores busy, so compiling a program in parts only adds work.
     "--xla_cpu_parallel_codegen_split_count=1",
-    "--xla_disable_hlo_passes=simplify-while-loops,while-loop-invariant-code-motion",
 ]
 # With its older emitters it is four times as fast again, and only JAX 0.10 still has them.
 if version("jaxlib").startswith("0.10."):
