@@ -13,7 +13,7 @@ from purejaxppo import Config, TimeStep, check_env, evaluate, make_env, make_lea
 from purejaxppo.envs import registry
 from tests.helpers import KEY, assert_same, small, trained
 
-pytestmark = pytest.mark.optimised
+pytestmark = pytest.mark.slow
 
 
 @struct.dataclass
