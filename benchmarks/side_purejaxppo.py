@@ -23,7 +23,7 @@ def run(
     out, figures = measure(make_train(cfg), jax.random.split(jax.random.key(0), seeds), **timing)
 
     # Counted from what ran, not from the settings: the episodes' lengths, and Adam's counter.
-    instances = out.state.instances
+    instances = getattr(out.state, "episodes", out.state).instances  # a baseline may be older
     running = np.asarray(instances.current.time) * ~np.asarray(instances.done)
     counts = optax.tree.get(out.state.rule_state.optimizer["lr"], "count")
     figures["env_steps"] = int(np.asarray(out.metrics.episode_length_sum).sum() + running.sum())

@@ -75,7 +75,8 @@ def _api() -> Iterator[str]:
         for name in names:
             # Only what users build themselves shows its arguments. Config's have a page.
             built = name in ("Agent", "TimeStep") or title in ("Extensions", "Wrappers")
-            yield f"::: purejaxppo.{name}\n    options:\n      merge_init_into_class: {built}"
+            options = {"merge_init_into_class": built, "inherited_members": name == "Learner"}
+            yield f"::: purejaxppo.{name}\n    options: {json.dumps(options)}"
 
 
 def _commands() -> Iterator[str]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from purejaxppo.config.files import load_config
     from purejaxppo.deploy.export import export
     from purejaxppo.envs.diagnosis import check_env
-    from purejaxppo.envs.gymnasium import SimulatorError
+    from purejaxppo.envs.host import SimulatorError
     from purejaxppo.envs.registry import make_env, register_suite
     from purejaxppo.experiments.comparing.compare import plot, table
     from purejaxppo.experiments.runs.resume import resume
@@ -79,7 +79,7 @@ _HOMES = {
     "Outputs": "types",
     "Policy": "networks.policy",
     "Rollout": "types",
-    "SimulatorError": "envs.gymnasium",
+    "SimulatorError": "envs.host",
     "State": "train.state",
     "TimeStep": "types",
     "check_env": "envs.diagnosis",

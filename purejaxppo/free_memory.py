@@ -20,3 +20,11 @@ def free_bytes() -> int:
 
 def used_bytes() -> int:
     return psutil.Process().memory_info().rss
+
+
+def check_room(count: int, each: float) -> None:
+    if count * each > (free := free_bytes()):
+        raise ValueError(
+            f"{count:,} more simulators need at least {count * each / 2**30:,.2f} GiB of memory, "
+            f"and {free / 2**30:,.2f} GiB is free. Lower num_envs, or the number of seeds."
+        )

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from purejaxppo.cli.parser import parse
-from purejaxppo.envs.gymnasium import SimulatorError
+from purejaxppo.envs.host import SimulatorError
 
 _WRONG_PATH = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _NO_MEMORY = re.compile("RESOURCE_EXHAUSTED|Out of memory")  # as XLA says it

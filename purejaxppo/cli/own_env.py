@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from purejaxppo.envs.gymnasium import PREFIX
+_PREFIX = "gymnasium/"
 
 
 def is_own(name: str | None) -> bool:
@@ -19,10 +19,10 @@ def typed_env(name: str | None) -> Any:
         return name
     sys.path.insert(0, os.getcwd())  # as `python -m` does, and a console script does not
     try:
-        if name.startswith(f"{PREFIX}/"):  # Gymnasium's own form: a module that registers the name
-            module, _, bare = name.removeprefix(f"{PREFIX}/").partition(":")
+        if name.startswith(_PREFIX):  # Gymnasium's own form: a module that registers the name
+            module, _, bare = name.removeprefix(_PREFIX).partition(":")
             import_module(module)
-            return f"{PREFIX}/{bare}"
+            return _PREFIX + bare
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise ValueError(

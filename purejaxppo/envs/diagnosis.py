@@ -10,8 +10,8 @@ import numpy as np
 
 from purejaxppo.config.validators import PARAMS, count_up_to
 from purejaxppo.envs import actions
+from purejaxppo.envs.compiled import CompiledTask, Instance
 from purejaxppo.envs.registry import as_env
-from purejaxppo.envs.task import Instance, Task
 from purejaxppo.speed.keys import split, streams
 from purejaxppo.types import Array, PyTree, Scalars, TimeStep
 
@@ -45,9 +45,9 @@ def check_env(
     num_steps = count_up_to(1_000_000).apply("num_steps", num_steps)
     env = as_env(env, PARAMS.apply("env_params", env_params))
     try:
-        task = Task(env)
+        task = CompiledTask(env)
         play = _player(task, num_steps)
-        played, again = play(1), _player(Task(env), num_steps)(1)  # traced anew
+        played, again = play(1), _player(CompiledTask(env), num_steps)(1)  # traced anew
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(
             "The environment needs the value of an array while it is being compiled. In place of "
@@ -61,7 +61,7 @@ def check_env(
         warnings.warn(doubt, stacklevel=2)
 
 
-def _player(task: Task, num_steps: int) -> Callable[[int], Played]:
+def _player(task: CompiledTask, num_steps: int) -> Callable[[int], Played]:
     """Plays the same starts, with actions from any seed but 0."""
 
     def step(before: Instance, keys: tuple[Array, Array]) -> tuple[Instance, Played]:
@@ -92,12 +92,12 @@ def _small_parts(states: PyTree) -> list[Array]:
     return [x for x in numbers if x.ndim == 1]
 
 
-def random_action(task: Task, key: Array, instance: Instance, params: Scalars) -> Array:
+def random_action(task: CompiledTask, key: Array, instance: Instance, params: Scalars) -> Array:
     rows, bounds = task.num_agents, task.bounds(params)
     return actions.random_action(task.actions, key, rows, instance.action_mask, bounds)
 
 
-def _faults(task: Task, played: Played, again: Played) -> Iterator[str]:
+def _faults(task: CompiledTask, played: Played, again: Played) -> Iterator[str]:
     (instances, steps), running, ends = played, played.running, played.ends
     if not _same(played, again):
         yield (
@@ -135,7 +135,7 @@ def _faults(task: Task, played: Played, again: Played) -> Iterator[str]:
             yield "obs leaves the bounds of observation_space."
 
 
-def _doubts(task: Task, played: Played, other_actions: Played) -> Iterator[str]:
+def _doubts(task: CompiledTask, played: Played, other_actions: Played) -> Iterator[str]:
     steps, running, ends = played.steps, played.running, played.ends
     if not ends.any() and task.limit(task.params) is None:
         yield (

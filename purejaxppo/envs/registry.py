@@ -13,9 +13,8 @@ import jax
 from purejaxppo.config.extras import require
 from purejaxppo.config.trust import refuse_untrusted
 from purejaxppo.config.validators import unknown_name
-from purejaxppo.envs import gymnasium
 from purejaxppo.envs.adapter import Adapter, Layer
-from purejaxppo.envs.gymnasium import source
+from purejaxppo.envs.host import kinds, source
 from purejaxppo.envs.parameters import parameters, with_parameters
 
 CORE = ("gymnax", "brax")  # the order in which a bare name is looked up
@@ -71,14 +70,14 @@ def register_suite(prefix: str, environments: Mapping[str, Callable[..., Any]]) 
     for name in (prefix, *environments):
         if not isinstance(name, str) or not name or {"/", ":"} & set(name):
             raise ValueError(f"The name {name!r} is not allowed: it must be text without / or :.")
-    if prefix in (*CORE, *_EXTRAS, gymnasium.PREFIX) and prefix not in _YIELDING:
+    if prefix in (*CORE, *_EXTRAS, *kinds.SUITES) and prefix not in _YIELDING:
         raise ValueError(f"The prefix {prefix!r} is that of a built-in suite: choose another.")
     _registered[prefix] = _Registered(dict(environments))
 
 
 def prefixes() -> list[str]:
     offered = sorted(metadata.entry_points(group=_ENTRY_POINTS).names)
-    return list(dict.fromkeys([*CORE, *_EXTRAS, gymnasium.PREFIX, *_registered, *offered]))
+    return list(dict.fromkeys([*CORE, *_EXTRAS, *kinds.SUITES, *_registered, *offered]))
 
 
 def _suite(prefix: str) -> Any:
@@ -95,13 +94,14 @@ def _suite(prefix: str) -> Any:
 
 
 def names(prefix: str) -> list[str]:
-    return source.names() if prefix == gymnasium.PREFIX else _suite(prefix).names()
+    return (kinds.suite if prefix in kinds.SUITES else _suite)(prefix).names()
 
 
 def full_name(name: str) -> str:
     """`suite/name`, for a name with or without its prefix."""
-    if source.is_gymnasium(name):
-        return source.name_of(name)
+    if kinds.is_host(name):
+        kinds.kind_of(name)  # which refuses an unknown one
+        return name
     if ":" in name:
         raise ValueError(
             f"The environment {name!r} is Python code, and a file's word is never enough to import "
@@ -117,15 +117,15 @@ def full_name(name: str) -> str:
             return f"{suite}/{bare}"
     if not prefix and (meant := _meant(name)):
         raise ValueError(meant)
-    others = *_EXTRAS, gymnasium.PREFIX
+    others = *_EXTRAS, *kinds.SUITES
     hint = "" if prefix else f" Other suites need their prefix: {'/, '.join(others)}/."
     raise ValueError(f"{unknown_name('environment', bare, known)}{hint}")
 
 
 def _meant(name: str) -> str | None:
     """For a name that no suite has, but that is Gymnasium's, or is a folder's or nearly so."""
-    if name.startswith("ALE/") or name in source.names():
-        return f"{name!r} is a name of Gymnasium's. Did you mean '{gymnasium.PREFIX}/{name}'?"
+    if name.startswith("ALE/") or name in names("gymnasium"):
+        return f"{name!r} is a name of Gymnasium's. Did you mean 'gymnasium/{name}'?"
     path = Path(name)
     if path.is_dir():
         return f"{name} is a folder, and no environment. Did you mean a config file inside it?"
@@ -141,7 +141,7 @@ def make_env(name: str, /, **env_params: Any) -> Any:
         raise ValueError(
             f"make_env takes a name, not a {type(name).__name__}. Pass an object itself as env=."
         )
-    _refuse_gymnasium(name)
+    refuse_uncompiled(name)
     # Inside a user's jit, a suite's constructor must still get real numbers.
     with jax.ensure_compile_time_eval():
         suite, bare = full_name(name).split("/")
@@ -160,24 +160,25 @@ def as_env(env: Any, env_params: Mapping[str, Any]) -> Any:
 
 
 def name_of(env: Any) -> str:
-    """Of an object, under its built-in wrappers. Only one with a prefix can be built again."""
-    if source.is_gymnasium(env):
+    """Of any object, under its built-in wrappers. Only one with a prefix can be built again."""
+    if kinds.is_host(env):
         return source.name_of(env)
+    env = _adapted(env)
     if isinstance(env, Layer) and type(env).__module__.startswith(f"{__package__}."):
         return name_of(env.env)
     return env.name if isinstance(env, Adapter) else type(env).__qualname__
 
 
-def _refuse_gymnasium(env: Any) -> None:
-    if source.is_gymnasium(env):
+def refuse_uncompiled(env: Any) -> None:
+    if kinds.is_host(env):
         raise ValueError(
-            f"{name_of(env)} stands for a Gymnasium environment, which runs in Python and cannot "
+            f"{name_of(env)} stands for a simulator, which runs in Python and cannot "
             "be compiled. Train on it with `run` or `sweep`, and name wrappers in the Config."
         )
 
 
 def _adapted(env: Any) -> Any:
-    _refuse_gymnasium(env)
+    refuse_uncompiled(env)
     if isinstance(env, Layer):
         return env
     if isinstance(env, type):

@@ -1,195 +1,75 @@
-"""`Task`: one instance of any environment, as the loop needs it.
+"""`Task`: what a learner knows of an environment, whether JAX or the host steps it."""
 
-It adds what is the same for all of them: checked and stable types, traced and randomised
-parameters, a time limit, action repeat, and the guard against what is not finite.
-"""
+import abc
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
-import copy
-import dataclasses
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
-
-import jax
 import jax.numpy as jnp
-import numpy as np
-from flax import struct
 
-from purejaxppo.config.validators import INSTANCES, check_function
-from purejaxppo.envs import parameters
-from purejaxppo.envs.actions import bounds_of, read_action_space
-from purejaxppo.envs.adapter import Adapter
-from purejaxppo.envs.checks import (
-    as_state,
-    cast,
-    checked,
-    common_spec,
-    one_agent,
-    privileged_keys,
-)
-from purejaxppo.envs.innermost import with_innermost
-from purejaxppo.envs.tracing import traceable
-from purejaxppo.envs.wrapper import Wrapper, layers
-from purejaxppo.envs.wrappers import History
-from purejaxppo.speed.keys import split, streams
-from purejaxppo.trees import all_finite, select, zeros_like
-from purejaxppo.types import Array, PyTree, Scalars, TimeStep
+from purejaxppo.config.config import Config
+from purejaxppo.config.frozen import FrozenDict
+from purejaxppo.envs.actions import Actions, bounds_of
+from purejaxppo.types import Array, PyTree, Scalars
 
 Randomize = Callable[[Array], Mapping[str, Any]]
 
 
-# An accelerator rounds the factors of a product by default. That suits a network, but not physics.
-_PRECISION = "highest"
+class EnvSpec(NamedTuple):
+    """The environment that a policy was trained in, so that `evaluate` can build it again."""
+
+    name: str
+    env_params: FrozenDict
+    max_episode_steps: int | None
+    action_repeat: int
+    masked: bool = False  # it gave action masks
+    wrappers: tuple = ()  # the built-in ones around it, as `Config.wrappers` has them
+    in_turns: bool = False  # its players take turns
 
 
-class Instance(struct.PyTreeNode):
-    """An episode in progress. A is the axis of agents."""
-
-    state: PyTree
-    drawn: Scalars  # its randomised parameters
-    obs: PyTree  # [A, ...], and always finite
-    action_mask: Array | None  # [A, choices]
-    active: Array  # [A]
-    time: Array  # environment steps so far
-    broken: Array  # the environment gave something not finite; `obs` is zeros in its place
-    player: Array | None = None  # whose turn it is, in a game of turns
-
-
-class Task:
-    """`reset` and `step` are pure functions of `params`: parameters that can be traced."""
-
+class Task(abc.ABC):
+    env: Any  # with the spaces, and any `exploration_priors` and `render`
+    actions: Actions
+    obs_spec: PyTree  # one agent's
+    stacked: Collection[str] | bool  # whether its first axis has frames, or that of which keys
+    privileged: tuple[str, ...]  # its keys that the actor must not see
+    unreadable: Collection[str] = ()  # and those that are no arrays
+    exact_spaces = False  # whether the observation space is to be believed in all that it says
+    masked: bool
+    info_names: list[str]
+    params: Scalars  # the parameters that can change during a run
+    eval_params: Scalars  # those at which it is scored, whatever it was trained with
+    randomize: Randomize | None = None
+    action_repeat: int
+    num_agents = num_seats = 1  # a seat is an agent, or one of the players who take turns
+    in_turns = False
     is_own_simulator = False  # which may be a real machine, and so takes no step unasked
-    unreadable: Collection[str] = ()  # the keys of the observation that are no arrays
 
-    def __init__(
-        self,
-        env: Any,
-        *,
-        max_episode_steps: int | None = None,
-        action_repeat: int = 1,
-        keep: Collection[str] = (),
-        apart: bool = False,
-    ) -> None:
-        """`keep` names parameters that were given last, so `max_episode_steps` leaves them be.
+    @abc.abstractmethod
+    def origin(self, cfg: Config, by_name: bool) -> EnvSpec:
+        """`by_name` says that `cfg.env` gave it, and not an object."""
 
-        With `apart`, and in a game of turns, `info` also has each seat's reward.
-        """
-        self._apart = apart
-        self.is_suite = isinstance(layers(env)[-1], Adapter)
-        self._limit_name = env.limit_parameter if self.is_suite else "max_episode_steps"
-        if max_episode_steps and self._limit_name in set(parameters.parameters(env)) - set(keep):
-            with jax.ensure_compile_time_eval():
-                env = parameters.with_parameters(env, {self._limit_name: max_episode_steps})
-        self.env = env
-        self.max_episode_steps = max_episode_steps
-        self.action_repeat = action_repeat
-        self.randomize: Randomize | None = None
-        declared = getattr(env, "num_agents", None)
-        self._agents = None if declared is None else INSTANCES.apply("num_agents", declared)
-        self.num_agents = self._agents or 1
-        with jax.ensure_compile_time_eval():
-            self.actions = read_action_space(env.action_space)
+    @abc.abstractmethod
+    def limit(self, params: Scalars) -> Any:
+        """The longest episode, or None where that is not known."""
 
-        # Jitted so that each is traced once, however often the loop calls it.
-        self._reset, self._step = jax.jit(self._checked_reset), jax.jit(self._checked_step)
-        self.params, self._obstacles = self._traceable_parameters()
-        self._state_spec, obs_spec, self.masked, later = self._specs(self.params)
-        self.info_names, self.in_turns = sorted(later.info), later.player is not None
-        self.num_seats = len(later.reward)  # the players, or else the agents
-        binary = self.is_suite and env.binary_obs
-        # One agent's.
-        self.obs_spec = jax.ShapeDtypeStruct(obs_spec.shape, bool) if binary else obs_spec
-        self.privileged = privileged_keys(env, obs_spec, strict=not self.is_suite)
+    @abc.abstractmethod
+    def checked_parameters(self, values: Mapping[str, Any]) -> Scalars:
+        """Values for some of `params`, as arrays like those."""
 
-    @property
-    def stacked(self) -> Collection[str] | bool:
-        """Whether a wrapper puts frames along the observation's first axis, or of which keys."""
-        return next((x.keys or True for x in layers(self.env) if isinstance(x, History)), False)
-
-    @property
-    def eval_params(self) -> Scalars:
-        """Those at which a suite's task is scored, whatever it was trained with."""
-        return self.checked_parameters(self.env.eval_parameters) if self.is_suite else {}
-
-    def randomised(self, randomize: Randomize, fixed: Collection[str] = ()) -> "Task":
+    def randomised(self, randomize: Randomize, fixed: Collection[str] = ()) -> Self:
         """A copy in which each episode draws its parameters, other than `fixed`."""
-        check_function("randomize", randomize)
+        raise ValueError("randomize cannot reach into a simulator's own reset.")
 
-        def draw_the_rest(key: Array) -> Mapping[str, Any]:
-            drawn = randomize(key)
-            return {k: drawn[k] for k in drawn if k not in fixed} if fixed else drawn
+    def drawn(self) -> Collection[str]:
+        """The parameters that each episode draws."""
+        return ()
 
-        task = copy.copy(self)
-        task.randomize = draw_the_rest
-        return task
-
-    def reset(self, key: Array, params: Scalars) -> Instance:
-        """An episode's start, with its randomised parameters drawn."""
-        drawn = {}
-        if self.randomize:
-            key, draw_key = streams(key, 2)
-            drawn = self.checked_parameters(self.randomize(draw_key))
-        state, first = self._reset(key, self.params | params | drawn)
-        return self._instance(state, drawn, first, jnp.int32(0), jnp.array(False))
-
-    def step(
-        self, key: Array, instance: Instance, action: Array, params: Scalars
-    ) -> tuple[Instance, TimeStep]:
-        """One decision, with `action` [A, ...]. Rewards and `info` are summed over the repeats."""
-        if self.action_repeat == 1:
-            return self._step_once(key, instance, action, params)
-
-        def repeat(so_far: tuple[Instance, TimeStep], key: Array) -> tuple[tuple, None]:
-            before, total = so_far
-            after, now = self._step_once(key, before, action, params)
-            reward, info = jax.tree.map(jnp.add, (total.reward, total.info), (now.reward, now.info))
-            over = total.terminated | total.truncated
-            return select(over, so_far, (after, now.replace(reward=reward, info=info))), None
-
-        nothing = zeros_like(jax.eval_shape(self._step_once, key, instance, action, params)[1])
-        keys = split(key, (self.action_repeat,))
-        return jax.lax.scan(repeat, (instance, nothing), keys)[0]
-
-    def follow(self, last: Instance, fresh: Instance, params: Scalars) -> Instance:
-        """The next episode, with whatever the environment carries over from the last."""
-        if not hasattr(self.env, "carry_over"):
-            return fresh
-        state = self._carried(last.state, fresh.state, self.params | params | fresh.drawn)
-        # An instance that has never stepped has nothing to carry over.
-        return fresh.replace(
-            state=select(last.time > 0, cast(state, self._state_spec), fresh.state)
-        )
-
-    def limit(self, params: Scalars) -> Array | int | None:
-        """The longest episode, where that is known."""
-        otherwise = self.max_episode_steps or getattr(self.env, "max_episode_steps", None)
-        return {**parameters.parameters(self.env), **params}.get(self._limit_name, otherwise)
+    def env_at(self, params: Scalars) -> Any:
+        return self.env
 
     def bounds(self, params: Scalars) -> tuple[Array, Array] | None:
         """Those of a Box of actions, flat."""
-        env = parameters.replace(self.env, params)
-        return bounds_of(env.traced_action_space if self.is_suite else env.action_space)
-
-    def checked_parameters(self, values: Mapping[str, Any]) -> Scalars:
-        """Values for some of the traceable parameters, as arrays like those in `params`."""
-        if not isinstance(values, Mapping):
-            raise ValueError(f"Environment parameters come as a dict by name, not {values!r}.")
-        for name, value in values.items():
-            parameters.check_name(self.env, name)
-            if dataclasses.is_dataclass(value) or isinstance(value, Mapping) or callable(value):
-                raise ValueError(
-                    f"The environment parameter {name!r} is a {type(value).__name__}, and only "
-                    "numbers and arrays can be set or traced. Give it to the environment object."
-                )
-            if name not in self.params:
-                cause = self._obstacles.get(name)
-                is_shape = not cause or "Shapes must be" in cause
-                why = "fixes shapes or structure" if is_shape else "is needed as a plain value"
-                raise ValueError(
-                    f"The environment parameter {name!r} {why}, so it cannot be traced or "
-                    "randomised: set it in Config(env_params=...)."
-                    + (f" When it is traced, the environment raises {cause}" if cause else "")
-                )
-        return {k: parameters.conform(k, v, self.params[k]) for k, v in values.items()}
+        return bounds_of(self.env.action_space)
 
     def inherited(self, source: "Task", params: Scalars, fixed: Collection[str]) -> Scalars:
         """Our parameters, with the changes that `params` makes to `source`'s, but for `fixed`."""
@@ -200,105 +80,14 @@ class Task:
                 result[name] = jnp.where(changed, value, result[name])
         return result
 
-    def _step_once(
-        self, key: Array, before: Instance, action: Array, params: Scalars
-    ) -> tuple[Instance, TimeStep]:
-        params = self.params | params | before.drawn
-        limit = self.limit(params) if self.max_episode_steps or not self.is_suite else None
-        at_limit = np.False_ if limit is None else before.time + 1 >= limit
-        state, now = self._step(key, before.state, action, params, at_limit)
-        after = self._instance(state, before.drawn, now, before.time + 1, before.broken)
-        if hasattr(self.env, "carry_over"):  # or it would carry a NaN on for ever
-            after = after.replace(state=select(after.broken, before.state, after.state))
-        return after, now.replace(
-            obs=after.obs,
-            reward=jnp.where(after.broken, 0.0, now.reward),
-            terminated=now.terminated | after.broken,
-            truncated=(now.truncated | at_limit) & ~now.terminated & ~after.broken,
-            ending=jnp.where(after.broken, 0, now.ending),
-            info=select(after.broken, zeros_like(now.info), now.info),
-        )
+    def refusals(self, cfg: Config) -> Iterator[str]:
+        """Why it cannot train with these settings."""
+        if cfg.stagger_starts and self.limit(self.params) is None:
+            yield "stagger_starts needs to know how long an episode is: set max_episode_steps."
 
-    def _instance(
-        self, state: PyTree, drawn: Scalars, seen: TimeStep, time: Array, broken: Array
-    ) -> Instance:
-        obs = cast(seen.obs, self.obs_spec)
-        broken |= ~all_finite((obs, seen.reward))
-        obs = select(broken, zeros_like(obs), obs)
-        state = cast(state, self._state_spec)
-        return Instance(state, drawn, obs, seen.action_mask, seen.active, time, broken, seen.player)
+    def expect(self, name: str = "", masks: bool = False) -> bool:
+        """Hears of a name in `info` or of masks, which a simulator shows only as it plays.
 
-    def _checked_reset(self, key: Array, params: Scalars) -> tuple[PyTree, TimeStep]:
-        with jax.default_matmul_precision(_PRECISION):
-            return self._checked(self._played(params, False).reset(key), "reset")
-
-    def _checked_step(
-        self, key: Array, state: PyTree, action: Array, params: Scalars, at_limit: Array
-    ) -> tuple[PyTree, TimeStep]:
-        env = self._played(params, at_limit)
-        with jax.default_matmul_precision(_PRECISION):
-            result = env.step(key, state, action if self._agents else jax.tree.map(_first, action))
-        state, now = self._checked(result, "step")
-        if self._apart or now.player is not None:
-            now = now.replace(info=now.info | {f"return_{i}": x for i, x in enumerate(now.reward)})
-        return state, now
-
-    def _played(self, params: Scalars, at_limit: Any) -> Any:
-        env = parameters.replace(self.env, params)
-        return with_innermost(env, at_limit) if isinstance(env, Wrapper) else env
-
-    def _carried(self, last: PyTree, fresh: PyTree, params: Scalars) -> PyTree:
-        state = as_state(parameters.replace(self.env, params).carry_over(last, fresh), "carry_over")
-        common_spec("state", fresh, state, "carry_over", strict=True)
-        return state
-
-    def _checked(self, result: Any, method: str) -> tuple[PyTree, TimeStep]:
-        players = getattr(self.env, "num_players", None)
-        return checked(result, method, self._agents, self.actions.num_choices or None, players)
-
-    def _specs(self, params: Scalars) -> tuple[PyTree, PyTree, bool, TimeStep]:
-        """The shapes of state and observation, whether there is a mask, and those of a step."""
-        key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
-        action = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((self.num_agents, *x.shape), x.dtype), self.actions.spec
-        )
-        jax.eval_shape(self.bounds, params)
-        first_state, first = self._reset.eval_shape(key, params)
-        strict = not self.is_suite
-
-        # A state may start as the number 0 and become a float, and so change another in turn.
-        spec, settled = common_spec("state", first_state, first_state, "reset", strict), None
-        # By leaves, since a state's class may have an `==` of its own that wants arrays.
-        while settled is None or jax.tree.leaves(spec) != jax.tree.leaves(settled):
-            state, later = self._step.eval_shape(key, spec, action, params, np.False_)
-            spec, settled = common_spec("state", first_state, state, "step", strict), spec
-            spec = common_spec("state", settled, spec, "step", strict=False)
-        if hasattr(self.env, "carry_over"):
-            jax.eval_shape(self._carried, spec, spec, params)
-        common_spec("TimeStep.player", first.player, later.player, "step", strict)
-        before, after = (one_agent((now.obs, now.action_mask)) for now in (first, later))
-        common_spec("TimeStep.action_mask", before[1], after[1], "step", strict)
-        obs_spec = common_spec("TimeStep.obs", before[0], after[0], "step", strict)
-        return spec, obs_spec, first.action_mask is not None, later
-
-    def _traceable_parameters(self) -> tuple[Scalars, dict[str, str | None]]:
-        """The numeric parameters that can be traced, and for each of the others why it cannot."""
-        numeric = parameters.numeric_parameters(self.env)
-        with jax.ensure_compile_time_eval():  # a task can outlive the trace that built it
-            values = {k: jnp.asarray(v, jnp.result_type(v)) for k, v in numeric.items()}
-
-        def trace(names: list[str]) -> None:
-            try:
-                self._specs({name: values[name] for name in names})
-            except Exception as error:
-                if names or not isinstance(self.env, Wrapper):
-                    raise
-                Task(self.env.env)  # so that the innermost wrapper at fault is named
-                raise ValueError(f"In the wrapper {type(self.env).__name__}: {error}") from error
-
-        obstacles = traceable(values, trace)
-        return {name: x for name, x in values.items() if obstacles[name] is None}, obstacles
-
-
-def _first(x: Array) -> Array:
-    return x[0]
+        It returns whether the name was new to it.
+        """
+        return False

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from purejaxppo.envs.gymnasium import SimulatorError
+from purejaxppo.envs.host import SimulatorError
 from purejaxppo.experiments import hosts
 from purejaxppo.experiments.chunking import ChunkSizer, is_due
 from purejaxppo.experiments.interrupts import deferred

@@ -9,7 +9,6 @@ from purejaxppo.config.config import Config
 from purejaxppo.free_memory import free_bytes
 from purejaxppo.networks.network import LARGEST_SLICE
 from purejaxppo.train.learner import Learner
-from purejaxppo.train.setup import rollout_like
 from purejaxppo.trees import size_of
 from purejaxppo.types import PyTree
 
@@ -34,7 +33,7 @@ def available(devices: int) -> int:
 def least_needed(learner: Learner, state: PyTree) -> int:
     """A floor under one run's bytes on each of its devices, which needs no compilation."""
     cfg = learner.cfg
-    samples = cfg.num_steps * cfg.num_envs * learner.task.num_agents
+    samples = cfg.num_steps * cfg.num_envs * learner.collector.sequences(learner.model)
     # In XLA the critic takes the whole rollout at once.
     critic = state.params[learner.model.body("critic")[0]]
     widest = max((x.shape[-1] for x in jax.tree.leaves(critic) if x.ndim > 1), default=1)
@@ -45,8 +44,8 @@ def least_needed(learner: Learner, state: PyTree) -> int:
 
 
 def around_simulators(learner: Learner, state: PyTree) -> int:
-    """What Gymnasium adds: the rollout's copies, and what a minibatch's gradient keeps."""
-    cfg, rollout = learner.cfg, rollout_like(learner, state)
+    """What simulators add: the rollout's copies, and what a minibatch's gradient keeps."""
+    cfg, rollout = learner.cfg, learner.rollout_like(state)
 
     def kept(state: PyTree, steps: PyTree) -> PyTree:
         policy = learner.in_training(state)

@@ -29,6 +29,7 @@ _RUNS = "runs"
 
 class ParallelRuns:
     longest_chunk = LONGEST_CHUNK
+    largest_batch: int | None = None  # of a sweep
     keeps_episodes = True  # in the state, so that they can be saved
     shelf: Shelf | None = None  # where the same command has left its programs
 

@@ -75,6 +75,9 @@ class NativePolicy(Policy):
             library=library,
         )
 
+    def with_actor(self, params: PyTree, obs_moments: dict) -> Policy:
+        return self.of(super().with_actor(params, obs_moments), self.library)
+
     def network(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
         def definition(policy: Policy, *steps: PyTree) -> tuple[Array, PyTree]:
             return Policy.network(policy, role, *steps)

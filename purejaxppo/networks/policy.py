@@ -1,17 +1,17 @@
 """`Policy`: a model with its numbers. It is a pytree, and the loop acts through it too."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.validators import one_of
 from purejaxppo.envs import actions
 from purejaxppo.envs.checks import mask_in
+from purejaxppo.envs.task import EnvSpec
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.model import Model
 from purejaxppo.networks.network import carry_after, further
@@ -20,18 +20,6 @@ from purejaxppo.types import Array, Outputs, PyTree, Scalars, Steps
 
 SAMPLED, MOST_LIKELY = "sampled actions", "most likely actions"
 Carry = dict[str, PyTree]  # the actor's memory and the critic's
-
-
-class EnvSpec(NamedTuple):
-    """The environment that a policy was trained in, so that `evaluate` can build it again."""
-
-    name: str
-    env_params: FrozenDict
-    max_episode_steps: int | None
-    action_repeat: int
-    masked: bool = False  # it gave action masks
-    wrappers: tuple = ()  # the built-in ones around it, as `Config.wrappers` has them
-    in_turns: bool = False  # its players take turns
 
 
 class Policy(struct.PyTreeNode):
@@ -188,6 +176,10 @@ class Policy(struct.PyTreeNode):
 
         return Outputs(dist, self._head("critic", features)[..., 0], extras | further(features), on)
 
+    def with_actor(self, params: PyTree, obs_moments: dict[str, Moments]) -> "Policy":
+        """With another actor of the same structure."""
+        return self.replace(params=self.params | {"actor": params}, obs_moments=obs_moments)
+
     def inputs(self, obs: PyTree) -> Array:
         """All that the critic sees of `obs` [L, B, ...], standardised and flat: [L, B, inputs]."""
         seen = self.model.body("critic")[2].inputs(obs, self.obs_moments, self.obs_clip)
@@ -201,13 +193,9 @@ class Policy(struct.PyTreeNode):
         """A sample of `dist` as the environment takes it: shaped, shifted and within bounds."""
         return actions.for_env(self.model.actions, dist, sample, self.bounds)
 
-    def scored_action(self, dist: Any, key: Array) -> Array:
-        """The action that it takes from `dist` where it is scored or shown."""
-        return self.for_env(dist, dist.pick(dist.noise(key), self.eval_actions))
-
     @property
     def manner(self) -> str:
-        """How it acts there, in the words that go with a score."""
+        """How it acts where it is scored or shown, in the words that go with a score."""
         box, discrete = self.model.actions.box, self.model.actions.discrete
         if self.eval_actions == "auto" and box and discrete:
             return "sampled choices and a Box's most likely action"

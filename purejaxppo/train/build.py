@@ -1,7 +1,7 @@
 """`make_learner`: from settings and users' own parts to a `Learner`."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 import jax
@@ -15,27 +15,20 @@ from purejaxppo.algorithms.trpo import TRPO
 from purejaxppo.algorithms.update_rule import Context, UpdateRule
 from purejaxppo.config.built_ins import built
 from purejaxppo.config.config import Config
-from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.mappings import as_config
 from purejaxppo.config.validators import check_function, unknown_name
 from purejaxppo.envs.actions import MixedActions
-from purejaxppo.envs.adapter import Adapter
-from purejaxppo.envs.gymnasium.source import is_gymnasium
-from purejaxppo.envs.gymnasium.task import GymnasiumTask
-from purejaxppo.envs.registry import as_env, full_name, name_of
+from purejaxppo.envs.registry import refuse_uncompiled
 from purejaxppo.envs.task import Randomize, Task
 from purejaxppo.envs.tracing import traceable
-from purejaxppo.envs.wrapper import layers
-from purejaxppo.envs.wrappers import peeled, wrapped
 from purejaxppo.kernels.choice import Kernels, choose_kernels
 from purejaxppo.kernels.own_losses import reads_agent
 from purejaxppo.networks.model import Agent, Model
 from purejaxppo.networks.observations import View
-from purejaxppo.networks.policy import EnvSpec
+from purejaxppo.train.collectors.choice import for_training
 from purejaxppo.train.combinations import refuse_meaningless, unused_settings
 from purejaxppo.train.hooks import Hooks
 from purejaxppo.train.learner import Learner
-from purejaxppo.train.setup import rollout_like
 from purejaxppo.train.sharding import ShardedLearner, check_devices
 from purejaxppo.trees import zeros_like
 from purejaxppo.types import Batch, PyTree
@@ -84,8 +77,7 @@ def make_learner(
         update_rule: an `(init, update)` pair, in place of PPO or TRPO.
         extensions: objects that add to PPO, by name. They run in this order.
     """
-    if is_gymnasium(given := as_config(cfg).env if env is None else env):
-        as_env(given, {})  # which says why it cannot be compiled
+    refuse_uncompiled(as_config(cfg).env if env is None else env)
     return any_learner(
         cfg,
         env=env,
@@ -99,7 +91,7 @@ def make_learner(
 
 
 def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Learner:
-    """Also for a Gymnasium environment, whose learner can `update` but not `collect`."""
+    """Also for simulators on the host, whose steps `run` takes before each `learner.step`."""
     env, randomize, optimizer = parts.get("env"), parts.get("randomize"), parts.get("optimizer")
     extra_loss, update_rule = parts.get("extra_loss"), parts.get("update_rule")
     cfg, agent = as_config(cfg), parts.get("agent") or Agent()
@@ -117,18 +109,16 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be an Agent(actor=..., critic=...), not {type(agent)}.")
 
-    task = make_task(cfg, cfg.env if env is None else env)
-    if randomize is not None:
-        task = task.randomised(randomize)
+    collector = for_training(cfg, cfg.env if env is None else env, randomize)
+    task = collector.task
     obs_space = getattr(task.env, "observation_space", None)
-    view = View.of(task.obs_spec, obs_space, cfg, isinstance(task, GymnasiumTask), task.stacked)
+    view = View.of(task.obs_spec, obs_space, cfg, task.exact_spaces, task.stacked)
     _refuse_unreadable(cfg, task, view)
-    if cfg.score and isinstance(task, GymnasiumTask):
-        task.expect(cfg.score)
+    task.expect(cfg.score or "")
     if cfg.actor_obs is None and task.privileged:
         cfg = cfg.replace(actor_obs=[name for name in view.names if name not in task.privileged])
     model = Model.build(cfg, agent, view, task.actions, task.num_agents)
-    refuse_meaningless(cfg, task, model, agent, optimizer is not None, update_rule is not None)
+    refuse_meaningless(cfg, collector, model, agent, optimizer is not None, update_rule is not None)
 
     hooks = Hooks.of(all_extensions(cfg, parts.get("extensions")))
     priors = None
@@ -147,13 +137,13 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
 
     learner = (ShardedLearner if cfg.num_devices > 1 else Learner)(
         cfg=cfg,
-        task=task,
+        collector=collector,
         model=model,
         rule=rule(kernels),
         loss_terms=terms,
         hooks=hooks,
         kernels=kernels,
-        origin=_env_spec(cfg, task, by_name=env is None),
+        origin=task.origin(cfg, by_name=env is None),
         unused=unused_settings(cfg, model, optimizer is not None),
     )
     if hooks.extensions:
@@ -179,20 +169,6 @@ def all_extensions(cfg: Config, given: Mapping[str, Any] | None) -> dict[str, An
     return dict(pairs)
 
 
-def make_task(cfg: Config, env: Any, keep: Collection = ()) -> Task:
-    """`env` as the config has it. `keep` is as for `Task`."""
-    if is_gymnasium(env):
-        timing = cfg.max_episode_steps, cfg.action_repeat or 1
-        return GymnasiumTask(env, cfg.env_params, cfg.wrappers, *timing, cfg.vectorization_mode)
-    if cfg.vectorization_mode != "sync":
-        raise ValueError("vectorization_mode is for Gymnasium environments, and this is in JAX.")
-    env = wrapped(env, cfg.env_params, cfg.wrappers)
-    usual = inner.action_repeat if isinstance(inner := layers(env)[-1], Adapter) else 1
-    limit, repeat = cfg.max_episode_steps, cfg.action_repeat or usual
-    more: dict[str, Any] = {"keep": keep, "apart": bool(cfg.opponent_pool or not cfg.share_agents)}
-    return Task(env, max_episode_steps=limit, action_repeat=repeat, **more)
-
-
 def _refuse_unreadable(cfg: Config, task: Task, view: View) -> None:
     """Leaving out a part, such as a mission in words, changes the task. So the user must say it."""
     wanted = [
@@ -204,16 +180,6 @@ def _refuse_unreadable(cfg: Config, task: Task, view: View) -> None:
             f"The observation's {name!r} is no array, so no network can see it. To train without "
             f"it, set actor_obs={view.names}, or add --actor-obs {' '.join(view.names)}."
         )
-
-
-def _env_spec(cfg: Config, task: Task, by_name: bool) -> EnvSpec:
-    timing = cfg.max_episode_steps, task.action_repeat
-    if isinstance(task, GymnasiumTask):
-        given = FrozenDict(task.source.env_params)
-        return EnvSpec(str(task.source), given, *timing, task.masked, task.wrappers)
-    name = full_name(cfg.env) if cfg.env and by_name else name_of(task.env)
-    given = FrozenDict({**(task.env.arguments if task.is_suite else {}), **cfg.env_params})
-    return EnvSpec(name, given, *timing, task.masked, peeled(task.env)[1], task.in_turns)
 
 
 def _built_in(cfg: Config, custom: MakeOptimizer | None, kernels: Kernels, more: bool) -> PPO:
@@ -249,7 +215,7 @@ def _traced_once(learner: Learner) -> tuple[Learner, list[str]]:
 
         def first_update() -> tuple:
             first = tried.init(jax.random.key(0))
-            last = tried.update(first, zeros_like(rollout_like(tried, first)))[0]
+            last = tried.update(first, zeros_like(tried.rollout_like(first)))[0]
             return first, last, tried.policy(last)
 
         try:
@@ -269,7 +235,4 @@ def _expects_more(task: Task, error: Exception) -> bool:
     """A simulator has yet to show its `info`, so it is taken to have what an extension looks up."""
     missing = error if isinstance(error, KeyError) else error.__cause__
     name = missing.args[0] if isinstance(missing, KeyError) and missing.args else None
-    if not (isinstance(task, GymnasiumTask) and isinstance(name, str)) or name in task.info_names:
-        return False
-    task.expect(name)
-    return True
+    return isinstance(name, str) and task.expect(name)

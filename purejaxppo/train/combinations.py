@@ -8,22 +8,29 @@ import numpy as np
 from purejaxppo.config.config import FIELDS, Config
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.actions import BoxActions
-from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.task import Task
 from purejaxppo.envs.wrapper import layers
 from purejaxppo.envs.wrappers import Delay, History
 from purejaxppo.networks.model import Agent, Model
 from purejaxppo.networks.observations import is_image
+from purejaxppo.train.collectors.base import Collector
 
 _KL_CONTROLS = ("target_kl", "adaptive_kl")
 
 
 def refuse_meaningless(
-    cfg: Config, task: Task, model: Model, agent: Agent, own_optimizer: bool, own_rule: bool
+    cfg: Config,
+    collector: Collector,
+    model: Model,
+    agent: Agent,
+    own_optimizer: bool,
+    own_rule: bool,
 ) -> None:
+    task = collector.task
     reasons = [
         *_update(cfg, own_optimizer, own_rule),
-        *_networks(cfg, task, model, agent),
+        *_networks(cfg, model, agent),
+        *_sequences(cfg, collector, model),
         *_actions(cfg, model),
         *_environment(cfg, task),
         *_games(cfg, task, model),
@@ -63,7 +70,7 @@ def _update(cfg: Config, own_optimizer: bool, own_rule: bool) -> Iterator[str]:
             yield f"update_rule replaces the built-in update, so {name} would do nothing."
 
 
-def _networks(cfg: Config, task: Task, model: Model, agent: Agent) -> Iterator[str]:
+def _networks(cfg: Config, model: Model, agent: Agent) -> Iterator[str]:
     own = [module for module in (agent.actor, agent.critic) if module is not None]
     if cfg.share_torso:
         if model.actor_view != model.critic_view:
@@ -87,7 +94,10 @@ def _networks(cfg: Config, task: Task, model: Model, agent: Agent) -> Iterator[s
     for name in ("attention_window", "attention_heads"):
         if cfg.rnn != "transformer" and getattr(cfg, name) != FIELDS[name].default:
             yield f"{name} needs rnn='transformer'."
-    sequences = cfg.num_envs // cfg.num_devices * task.num_agents // model.agents
+
+
+def _sequences(cfg: Config, collector: Collector, model: Model) -> Iterator[str]:
+    sequences = cfg.num_envs // cfg.num_devices * collector.sequences(model) // model.agents
     if model.recurrent and sequences % cfg.num_minibatches:
         where = " on each device" if cfg.num_devices > 1 else ""
         yield f"num_minibatches={cfg.num_minibatches} must divide the {sequences} sequences{where}."
@@ -113,16 +123,7 @@ def _environment(cfg: Config, task: Task) -> Iterator[str]:
         yield "explore_coef needs the environment's exploration_priors, and it has none."
     if cfg.score is not None and cfg.score not in task.info_names:
         yield f"score: {unknown_name('name in info', cfg.score, task.info_names)}"
-    source = task.source if isinstance(task, GymnasiumTask) else None
-    if source and source.is_ready:
-        if source.env.num_envs != cfg.num_envs:
-            yield f"num_envs={cfg.num_envs} must be the vector environment's {source.env.num_envs}."
-        if cfg.eval_every:
-            yield "eval_every needs simulators of its own: give a function that makes one."
-    if source and source.is_whole and cfg.stagger_starts:
-        yield f"stagger_starts cannot reach into the vector environment {source}."
-    elif cfg.stagger_starts and task.limit(task.params) is None:
-        yield "stagger_starts needs to know how long an episode is: set max_episode_steps."
+    yield from task.refusals(cfg)
 
 
 def _games(cfg: Config, task: Task, model: Model) -> Iterator[str]:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, derive
 from purejaxppo.train import league
-from purejaxppo.train.build import make_task
-from purejaxppo.train.evaluation import check_fit, no_evaluation, played
+from purejaxppo.train.collectors.choice import for_training
+from purejaxppo.train.collectors.playout import no_evaluation
+from purejaxppo.train.evaluation import check_fit
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
 from purejaxppo.types import Array, Evaluation
@@ -21,25 +21,25 @@ class Evaluator:
 
     def __init__(self, learner: Learner, env: Any) -> None:
         """`env` is what the learner was given as `env=`."""
-        self._learner, self._task = learner, learner.task
-        cfg, randomize = learner.cfg, learner.task.randomize
-        fixed = cfg.eval_env_params
+        self._learner, self.collector, cfg = learner, learner.collector, learner.cfg
+        if fixed := cfg.eval_env_params:
+            changed = cfg.replace(env_params={**cfg.env_params, **fixed})
+            given = cfg.env if env is None else env
+            self.collector = for_training(
+                changed, given, learner.task.randomize, fixed, learner.task
+            )
+        self.match = league.Match(self._match, self.collector)
         # Against itself, a policy's mean return in a game of turns says nothing.
         self.opponent = "random" if learner.task.in_turns else cfg.eval_opponent
         self.is_game = learner.task.num_seats > 1 and cfg.score is None
-        if fixed:
-            changed = cfg.replace(env_params={**cfg.env_params, **fixed})
-            task = make_task(changed, cfg.env if env is None else env, keep=fixed)
-            if isinstance(task, GymnasiumTask) and isinstance(learner.task, GymnasiumTask):
-                task.seen = learner.task.seen
-            self._task = task.randomised(randomize, fixed) if randomize else task
 
     def nothing(self) -> Evaluation | None:
         """Room for all the evaluations of a run."""
         cfg = self._learner.cfg
         if cfg.eval_every is None:
             return None
-        return no_evaluation(self._task, (cfg.num_updates // cfg.eval_every, cfg.eval_episodes))
+        shape = cfg.num_updates // cfg.eval_every, cfg.eval_episodes
+        return no_evaluation(self.collector.task, shape)
 
     def __call__(self, state: State) -> Evaluation:
         key = derive(as_key(state.key), _EVALUATION_STREAM)
@@ -52,13 +52,13 @@ class Evaluator:
         """Whether policies with these scores must play each other to be ranked."""
         return self.is_game and (self.opponent is not None or league.are_tied(scores))
 
-    def match(self, policy: Policy, opponent: Policy, key: Array) -> Evaluation:
-        check_fit(opponent, self._task)
+    def _match(self, policy: Policy, opponent: Policy, key: Array) -> Evaluation:
+        check_fit(opponent, self.collector.task)
         episodes = league.LONGER * self._learner.cfg.eval_episodes
         return self._played(policy, derive(as_key(key), _MATCH_STREAM), episodes, opponent)
 
     def _played(self, policy: Policy, key: Array, episodes: int, opponent: Any) -> Evaluation:
-        cfg, task = self._learner.cfg, self._task
+        cfg, task = self._learner.cfg, self.collector.task
         check_fit(policy, task)
         params = task.inherited(self._learner.task, policy.env_params, cfg.eval_env_params)
-        return played(policy, params, key, task, episodes, num_envs=cfg.num_envs, opponent=opponent)
+        return self.collector.play(policy, params, key, episodes, opponent=opponent)

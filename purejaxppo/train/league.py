@@ -3,7 +3,6 @@
 Against itself a policy scores 0, and against a random player a greedy one beats a sound one.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,12 +12,17 @@ import numpy as np
 
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, derive, split
+from purejaxppo.train.collectors.base import Collector
 from purejaxppo.types import Array, Evaluation
 
-Match = Callable[[Policy, Policy, Array], Evaluation]  # (policy, opponent, key)
 LONGER = 8  # a match has so many times `eval_episodes`, as rivals differ by little
 _FIELD = 8  # opponents for each policy
 _SURE = 2.0  # standard errors, within which a match is a tie
+
+
+class Match(NamedTuple):
+    play: Callable[[Policy, Policy, Array], Evaluation]  # (policy, opponent, key)
+    collector: Collector  # whose `jit` and `map` can hold that
 
 
 class Entrant(NamedTuple):
@@ -51,10 +55,10 @@ def against(match: Match, policy: Policy, field: Policy, key: Array) -> tuple[Ar
     """Its mean return against each of `field` [K], and what `standing` needs as `sums`."""
 
     def one(opponent_and_key: tuple[Policy, Array]) -> tuple[Array, Array]:
-        played = match(policy, *opponent_and_key)
+        played = match.play(policy, *opponent_and_key)
         return played.returns.mean(), _sums(played)
 
-    return jax.lax.map(one, (field, split(key, (_count(field),))))
+    return match.collector.map(one, (field, split(key, (_count(field),))))
 
 
 def standing(returns: Array, is_rival: Any, sums: Array) -> Array:
@@ -69,7 +73,8 @@ def standing(returns: Array, is_rival: Any, sums: Array) -> Array:
 def keeps_up(match: Match, new: Policy, old: Policy, key: Array) -> Array:
     """Whether `new` is not clearly the weaker."""
     ours, theirs = (jax.tree.map(lambda *x: jnp.stack(x), x, new, old) for x in (new, old))
-    played = jax.lax.map(lambda x: match(*x), (ours, theirs, split(key, (3,))))
+    three = ours, theirs, split(key, (3,))
+    played = match.collector.map(lambda x: match.play(*x).replace(info={}), three)
     (between, alone, before), seats = played.returns, played.agent_returns.shape[-1]
     lead = between - (played.agent_returns[0].sum(-1) - between) / (seats - 1)
     # Players who share their rewards tie in any match, and differ only among their own kind.
@@ -88,18 +93,20 @@ def standings(entrants: Sequence[Entrant]) -> list[np.ndarray]:
 
     fields, key = list(map(field, rivals)), as_key(jax.random.key(0))
     found = [
-        [_each_against(*entrant, x, derive(key, i)) for i, x in enumerate(fields)]
-        for entrant in entrants
+        [
+            match.collector.jit(_each_against, static_argnums=0)(match, policies, x, derive(key, i))
+            for i, x in enumerate(fields)
+        ]
+        for match, policies in entrants
     ]
     sums = jnp.concatenate([x.reshape(-1, 3) for row in found for _, x in row])
     each = (jnp.stack([returns.mean(-1) for returns, _ in row], -1) for row in found)
     return [np.asarray(standing(x, rivals != i, sums), float) for i, x in enumerate(each)]
 
 
-@functools.partial(jax.jit, static_argnames="match")
 def _each_against(match: Match, policies: Policy, field: Policy, key: Array) -> tuple[Array, Array]:
     keys = split(key, (_count(policies),))
-    return jax.lax.map(lambda own: against(match, own[0], field, own[1]), (policies, keys))
+    return match.collector.map(lambda own: against(match, own[0], field, own[1]), (policies, keys))
 
 
 def _count(policies: Policy) -> int:

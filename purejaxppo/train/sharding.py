@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from purejaxppo.devices import AXIS
 from purejaxppo.train.learner import Learner
-from purejaxppo.train.state import EPISODES, State
+from purejaxppo.train.state import Episodes, State
 from purejaxppo.types import Metrics, Rollout
 
 
@@ -19,7 +19,7 @@ def _specs(kind: type, default: P, **others: P) -> Any:
     return kind(**dict.fromkeys(kind.__dataclass_fields__, default) | others)  # type: ignore[attr-defined]
 
 
-STATE = _specs(State, P(), **dict.fromkeys(EPISODES, P(AXIS)))
+STATE = _specs(State, P(), episodes=_specs(Episodes, P(AXIS), taken=P(None, AXIS)))
 _ROLLOUT = _specs(Rollout, P(None, AXIS), carry=P(AXIS), report=P())
 
 

@@ -4,17 +4,27 @@ import jax
 import numpy as np
 from flax import struct
 
-from purejaxppo.envs.vector import Instances
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.policy import Carry
 from purejaxppo.speed.keys import as_key, streams
 from purejaxppo.trees import is_traced
 from purejaxppo.types import Array, PyTree, Scalars
 
-# The fields that belong to the episodes in progress, with a row for each.
-EPISODES = ("instances", "carry", "running_returns")
-# Those that stop changing once a run has diverged.
-LEARNED = ("params", "rule_state", "extensions", "obs_moments", "value_moments", "reward_moments")
+_LEARNED = ("params", "rule_state", "extensions", "obs_moments", "value_moments", "reward_moments")
+
+
+class Episodes(struct.PyTreeNode):
+    """The episodes in progress. Every array has a row for each instance, or for each sequence."""
+
+    instances: PyTree  # the collector's own
+    carry: Carry  # the memory of the actor, of the critic, and of whoever else acts
+    running_returns: Array | None  # discounted, whose deviation `normalize_reward` divides by
+    taken: PyTree = None  # steps that were taken outside the compiled program, on their way in
+
+    @property
+    def memory(self) -> Carry:
+        """Of those who act."""
+        return {name: x for name, x in self.carry.items() if name != "critic"}
 
 
 class State(struct.PyTreeNode):
@@ -25,16 +35,13 @@ class State(struct.PyTreeNode):
         update: the updates so far. Steps would overflow, so `learner.timesteps` derives them.
         settings: the continuous settings that are on, by name, with those of the extensions.
         env_params: the environment's parameters that can be traced.
-        instances: the environment's instances, with their episodes in progress. Gymnasium's
-            live outside the state, and leave None here.
-        carry: the memory of the actor and of the critic, for each agent of each instance.
-        running_returns: the discounted returns whose deviation `normalize_reward` divides by.
+        episodes: the episodes in progress, with the networks' memory of them.
         params: the Flax parameters, under "actor", "critic" and any "extensions".
         rule_state: the update rule's own. PPO's holds the optimiser's.
         extensions: each extension's state, by name.
         obs_moments: the running moments of each key of the observation, for `normalize_obs`.
         value_moments: those of the value targets, for `normalize_value`.
-        reward_moments: those of `running_returns`.
+        reward_moments: those of the discounted returns, for `normalize_reward`.
         diverged: whether a loss or a parameter has stopped being finite.
         opponents: the snapshots of `opponent_pool`, along a first axis.
     """
@@ -43,9 +50,7 @@ class State(struct.PyTreeNode):
     update: Array
     settings: Scalars
     env_params: Scalars
-    instances: Instances
-    carry: Carry
-    running_returns: Array | None
+    episodes: Episodes
     params: PyTree
     rule_state: PyTree
     extensions: dict[str, PyTree]
@@ -61,6 +66,10 @@ class State(struct.PyTreeNode):
         update = np.asarray(self.update).tolist() if is_plain else self.update
         others = [k for k, x in vars(self).items() if k != "update" and jax.tree.leaves(x)]
         return f"State(update={update}, {', '.join(others)})"
+
+    def learned(self) -> dict[str, PyTree]:
+        """The fields that stop changing once a run has diverged."""
+        return {name: getattr(self, name) for name in _LEARNED}
 
     def with_next_key(self) -> tuple["State", Array]:
         """The state that has moved on, and a key to use."""

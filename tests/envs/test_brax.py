@@ -78,7 +78,7 @@ def test_physics_can_be_randomised_and_the_backend_cannot_be_traced():
         return {"gravity": jnp.array([0, 0, -1.0]) * jax.random.uniform(key, maxval=20)}
 
     _, state, _ = collected(small(**SPRING), randomize=randomize)
-    assert len(set(state.instances.current.drawn["gravity"][:, 2].tolist())) == 4
+    assert len(set(state.episodes.instances.current.drawn["gravity"][:, 2].tolist())) == 4
     with pytest.raises(ValueError, match=r"'backend' fixes shapes"):
         make_learner(small(**SPRING)).init(KEY, env_params={"backend": "positional"})
 

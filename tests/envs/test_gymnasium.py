@@ -30,10 +30,10 @@ from purejaxppo import (
     run,
     sweep,
 )
-from purejaxppo.envs.gymnasium.simulators import Seen, Simulators
+from purejaxppo.envs.host.simulators import Shown, Simulators
 from purejaxppo.extensions import Curriculum
-from purejaxppo.train import gymnasium as loop
 from purejaxppo.train.build import any_learner
+from purejaxppo.train.collectors.recorder import Recorder
 from tests.commands import cli, rows_written, started, table, wait_for
 from tests.helpers import KEY, assert_close, assert_same, distance, probe, run_of, small, value_of
 from tests.simulators import Clock, Echo, Quiz
@@ -47,12 +47,13 @@ CLOCK = "gymnasium/ToyClock-v0"
 def collected(cfg, env):
     learner = any_learner(cfg, env=env)
     state = jax.jit(learner.init)(KEY)
-    with learner.task.opened(cfg.num_envs, {}) as simulators:
-        simulators.reset(0)
-        policy, memory = learner.policy(state), state.carry["actor"]
-        record = loop.record(simulators, policy, KEY, memory, cfg.num_steps)
-    record = run_of(loop.together(learner.task, [record]), 0)
-    return learner.policy(state), jax.jit(learner.from_record)(state, record)[1]
+    _, key, actor = learner.collector.begin(state, learner.acting(state))
+    with contextlib.closing(Recorder(learner.collector, 1)) as recorder:
+        taken = recorder.take(0, key, actor, state.episodes.memory, {})
+    state = state.replace(
+        episodes=state.episodes.replace(taken=run_of(recorder.together([taken], 0), 0))
+    )
+    return learner.policy(state), jax.jit(learner.collect)(state)[1]
 
 
 def vector(mode, count=4, **arguments):
@@ -106,7 +107,7 @@ def test_the_mode_is_each_vector_environments_own():
 @pytest.mark.parametrize("mode", [AutoresetMode.DISABLED, AutoresetMode.SAME_STEP])
 def test_a_nan_is_left_out_and_counted(mode):
     envs = vector(mode, 1, fault=("nan", 2))
-    simulators = Simulators(envs, jax.ShapeDtypeStruct((1,), np.float32), Seen(), None)
+    simulators = Simulators(envs, jax.ShapeDtypeStruct((1,), np.float32), Shown(), None)
     simulators.reset(0)
     steps = [simulators.step(np.zeros(1)) for _ in range(6)]
     # One that we cannot reset is left out until its episode ends.

@@ -16,14 +16,15 @@ from purejaxppo import (
     SimulatorError,
     evaluate,
     export,
+    free_memory,
     load_config,
     load_policy,
     resume,
     run,
     table,
 )
-from purejaxppo.envs.gymnasium import source
-from purejaxppo.envs.gymnasium.masks import flat_mask
+from purejaxppo.envs.host.kinds import ready
+from purejaxppo.envs.host.masks import flat_mask
 from purejaxppo.extensions import Lagrangian
 from purejaxppo.train.build import any_learner
 from tests import commands
@@ -201,7 +202,7 @@ def test_a_flag_in_quotes_is_a_flag(tmp_path):
 
 
 def test_too_many_simulators_are_refused_before_they_fill_the_memory(monkeypatch):
-    monkeypatch.setattr(source, "free_bytes", lambda: 2**30)
+    monkeypatch.setattr(free_memory, "free_bytes", lambda: 2**30)
     made = []
 
     def heavy():
@@ -248,6 +249,6 @@ def test_a_vector_environment_of_ones_own_does_not_hang_on_such_an_error(monkeyp
         def step(self, action):
             raise Jammed
 
-    monkeypatch.setattr(source, "_SECONDS_FOR_AN_ERROR", 1)
+    monkeypatch.setattr(ready, "_SECONDS_FOR_AN_ERROR", 1)
     with pytest.raises(SimulatorError, match="cannot be pickled"):
         quiet(small(num_envs=1), env=AsyncVectorEnv([Arm], context="spawn"))

@@ -11,8 +11,8 @@ from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from purejaxppo import evaluate, run
-from purejaxppo.envs.gymnasium.simulators import RETURN, REWARD
-from purejaxppo.envs.gymnasium.task import GymnasiumTask
+from purejaxppo.envs.host.simulators import RETURN, REWARD
+from purejaxppo.envs.host.task import HostTask
 from tests.commands import scalars
 from tests.envs.test_gymnasium import collected
 from tests.helpers import KEY, assert_same, small
@@ -116,12 +116,12 @@ def test_scaled_rewards_that_no_recorder_can_see_through_are_refused():
 
 def first_game(env, **env_params):
     """Its steps under fixed actions, and whether each began an episode."""
-    task = GymnasiumTask(env, env_params, (), None, 1)
+    task = HostTask(env, env_params, (), None, 1)
     actions, steps, starts = np.random.default_rng(0).integers(0, 6, (9999, 1)), [], []
     with task.opened(1, {}) as simulators:
         simulators.reset(0)
         while not (steps and steps[-1].finished[0]):
-            starts.append(simulators.start[0])
+            starts.append(simulators.before.start[0])
             steps.append(simulators.step(actions[len(steps)]))
     assert task.info_names == []  # ALE's own bookkeeping is no metric
     return steps, starts
@@ -174,7 +174,7 @@ def test_an_atari_that_can_only_play_the_first_life_is_refused(mode):
     ],
 )
 def test_an_environments_own_limit_is_known(make, limit):
-    assert GymnasiumTask(make(), {}, (), None, 1).limit({}) == limit
+    assert HostTask(make(), {}, (), None, 1).limit({}) == limit
 
 
 def test_evaluation_goes_on_to_a_vector_environments_own_limit():

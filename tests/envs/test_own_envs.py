@@ -101,7 +101,7 @@ def test_a_dataclasss_fields_are_parameters_and_those_that_can_be_traced_are():
     train = make_train(small(env_params={"size": 5, "goal": [1, 2]}), env=Shaped())
     outs = jax.vmap(lambda gain: train(KEY, env_params={"gain": gain}))(jnp.array([0.5, 2.0]))
     assert_same(outs.metrics.episode_return, [[1.5], [6]])
-    assert outs.state.instances.current.obs.shape[-1] == 5
+    assert outs.state.episodes.instances.current.obs.shape[-1] == 5
     with pytest.raises(ValueError, match=r"'size' fixes shapes.*Config"):
         train(KEY, env_params={"size": 4})
     with pytest.raises(ValueError, match="'size' fixes shapes"):

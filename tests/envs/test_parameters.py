@@ -9,10 +9,10 @@ from mujoco import mjx
 
 from purejaxppo import evaluate, load_policy, make_env, make_learner, resume, run
 from purejaxppo.config.mappings import BRAX_NAMES
+from purejaxppo.envs.compiled import CompiledTask
 from purejaxppo.envs.diagnosis import random_action
 from purejaxppo.envs.registry import names
 from purejaxppo.envs.suites.physics import changed_model, read
-from purejaxppo.envs.task import Task
 from tests.helpers import KEY, assert_close, assert_same, small
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Brax System")]
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Brax System")
 
 def without_effect(env, steps, episodes):
     """The parameters whose every change leaves the same random episodes as they were."""
-    task = Task(env)
+    task = CompiledTask(env)
 
     def play(params, key):
         def step(instance, key):
@@ -212,7 +212,7 @@ def test_all_of_jaxnavs_discrete_actions_are_legal():
 
 def test_the_last_day_of_the_switch_riddle_terminates_and_an_earlier_limit_truncates():
     def endings(**limit):
-        task = Task(make_env("jaxmarl/switch_riddle"), **limit)
+        task = CompiledTask(make_env("jaxmarl/switch_riddle"), **limit)
         wait = jnp.zeros(3, jnp.int32)
         first = task.reset(KEY, {})
         now = jax.lax.scan(lambda x, _: task.step(KEY, x, wait, {}), first, length=6)[1]
@@ -223,4 +223,4 @@ def test_the_last_day_of_the_switch_riddle_terminates_and_an_earlier_limit_trunc
 
 
 def test_overcookeds_shaped_reward_is_reported():
-    assert Task(make_env("jaxmarl/overcooked")).info_names == ["shaped_reward"]
+    assert CompiledTask(make_env("jaxmarl/overcooked")).info_names == ["shaped_reward"]

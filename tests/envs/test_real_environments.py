@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from purejaxppo import Config, evaluate, run
-from purejaxppo.envs.gymnasium.simulators import RETURN, REWARD
-from purejaxppo.envs.gymnasium.task import GymnasiumTask
+from purejaxppo.envs.host.simulators import RETURN, REWARD
+from purejaxppo.envs.host.task import HostTask
 from tests.helpers import KEY, is_finite, small
 
 pytestmark = pytest.mark.slow
@@ -67,7 +67,7 @@ def test_envpools_atari_gives_whole_games_true_scores():
     import envpool
 
     env = envpool.make_gymnasium("SpaceInvaders-v5", episodic_life=True, reward_clip=True)
-    task, steps = GymnasiumTask(env, {}, (), None, 1), []
+    task, steps = HostTask(env, {}, (), None, 1), []
     with task.opened(1, {}) as simulators:
         simulators.reset(0)
         while not (steps and steps[-1].finished[0]):

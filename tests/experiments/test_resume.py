@@ -119,7 +119,7 @@ def test_a_checkpoint_names_adams_moments_as_the_parameters(runs):
     path = "actor.torso.Dense_0.kernel"
     assert arrays[f"state.rule_state.optimizer.lr.0.mu.{path}"].shape == (1, 3, 16)
     assert arrays[f"state.params.{path}"].shape == (1, 3, 16)
-    assert arrays["state.instances.current.time"].shape == (1, 4)
+    assert arrays["state.episodes.instances.current.time"].shape == (1, 4)
 
 
 @pytest.mark.parametrize("num_envs", [4, 64])
@@ -261,7 +261,7 @@ def test_a_changed_environment_restarts_the_episodes_and_keeps_the_rest(half):
     before = checkpoints.latest(half).arrays
     with pytest.warns(UserWarning, match="episodes start anew"):
         state = resume(half, env=Upgraded(), total_timesteps=160).state
-    assert state.instances.done.all()
+    assert state.episodes.instances.done.all()
     assert_same(state.params["actor"]["head"]["bias"], before["state.params.actor.head.bias"][0])
     assert optax.tree.get(state.rule_state, "count") == 5 * 4
 
@@ -364,7 +364,7 @@ def test_a_released_run_opens_whole_and_goes_on(saved, tmp_path):
     opened = resume(folder, total_timesteps=last.update * 32)
     assert_same(opened.state.update, [last.update] * 2)
     assert_same(opened.state.key, last.arrays["state.key"])
-    assert_same(opened.state.instances.current.time, [[24] * 4] * 2)
+    assert_same(opened.state.episodes.instances.current.time, [[24] * 4] * 2)
     assert_same(
         optax.tree.get(opened.state.rule_state.optimizer["lr"], "count"), [last.update * 4] * 2
     )

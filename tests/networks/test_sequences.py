@@ -86,7 +86,7 @@ def test_learning_uses_it_in_place_of_a_loop(critic, loops):
         learner = learner_of(critic)
         state = jax.tree.map(jnp.zeros_like, jax.eval_shape(learner.init, KEY))
         obs, start = jnp.ones((5, 4, 3)), jnp.zeros((5, 4), bool)
-        return learner.policy(state).values(obs, state.carry["critic"], start)
+        return learner.policy(state).values(obs, state.episodes.carry["critic"], start)
 
     assert str(jax.make_jaxpr(values)()).count("scan[") == loops
 

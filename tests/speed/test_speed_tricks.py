@@ -17,7 +17,7 @@ from purejaxppo.speed import backend, keys, resets
 from purejaxppo.speed.bundle import Bundle, scan
 from purejaxppo.speed.orthogonal import orthogonal_matrices
 from purejaxppo.speed.shuffle import permutations
-from purejaxppo.train.rollout import with_values
+from purejaxppo.train.collectors.assemble import with_values
 from tests.helpers import KEY, assert_close, assert_same, collected, small
 from tests.toys import Everything
 
@@ -147,7 +147,11 @@ def test_the_accelerators_code_trains_as_the_cpus_does(num_steps, monkeypatch):
 
     def outcome():
         out = jax.jit(jax.vmap(make_train(cfg)))(jax.random.split(KEY, 2))
-        return out.policy.params, out.metrics.episode_count, out.state.instances.current.obs
+        return (
+            out.policy.params,
+            out.metrics.episode_count,
+            out.state.episodes.instances.current.obs,
+        )
 
     on_cpu = outcome()
     monkeypatch.setattr(backend, "is_cpu", lambda: False)

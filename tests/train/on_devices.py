@@ -20,7 +20,7 @@ WHOLE = {"num_envs": 8, "num_minibatches": 1, **SCALED}
 
 
 def assert_equal_replicas(state):
-    shared = state.replace(instances=None, carry=None, running_returns=None)
+    shared = state.replace(episodes=None)
     for leaf in jax.tree.leaves(shared):
         first, *others = (shard.data for shard in leaf.addressable_shards)
         assert others
@@ -112,7 +112,7 @@ def test_devices_play_their_own_episodes_and_only_sums_pass_between_them():
     assert "all-reduce" in text
     assert not re.search("all-gather|all-to-all|collective-permute", text)
     assert_equal_replicas(out.state)
-    assert len(np.unique(out.state.instances.current.obs[:, 0, 0])) == 128
+    assert len(np.unique(out.state.episodes.instances.current.obs[:, 0, 0])) == 128
     assert out.state.obs_moments["obs"].count == 3 * 128 * 8
 
 
@@ -142,7 +142,9 @@ def test_a_sharded_run_resumes_exactly_and_on_other_devices(tmp_path):
 
     before = checkpoints.latest(tmp_path / "whole").arrays
     moved = resume(tmp_path / "whole", env=Walk(), num_devices=1)
-    assert_same(moved.state.instances.current.obs, before["state.instances.current.obs"])
+    assert_same(
+        moved.state.episodes.instances.current.obs, before["state.episodes.instances.current.obs"]
+    )
     assert_same(load_policy(tmp_path / "whole").params, run_of(whole.policy.params, 0))
     assert resume(tmp_path / "whole", env=Walk(), total_timesteps=512 * 8).updates == 8
 

@@ -26,7 +26,7 @@ from purejaxppo import (
     run,
     sweep,
 )
-from purejaxppo.train.games import in_turns
+from purejaxppo.train.collectors.turns import in_turns
 from tests.commands import assert_same_run, cli
 from tests.helpers import KEY, assert_close, assert_same, collected, probe, small, trained
 from tests.toys import Walk

@@ -28,8 +28,9 @@ from purejaxppo.experiments.sweeps.growth import bare_name
 from purejaxppo.experiments.sweeps.loading import load_sweep
 from purejaxppo.experiments.sweeps.plan import flat_settings
 from purejaxppo.experiments.sweeps.result import Sweep
+from purejaxppo.train.collectors.choice import for_policy
 from purejaxppo.train.evaluation import evaluate
-from purejaxppo.train.league import LONGER, Entrant
+from purejaxppo.train.league import LONGER, Entrant, Match
 
 
 def series_of(sources: Sequence[Any]) -> list[Series]:
@@ -76,10 +77,11 @@ def _of_run(folder: Path) -> Series:
             "env_params": cfg.eval_env_params,
             "num_episodes": LONGER * cfg.eval_episodes,
         }
-        return Entrant(
+        match = Match(
             lambda policy, other, key: evaluate(policy, cfg.env, key, opponent=other, **how),
-            jax.tree.map(lambda *x: np.stack(x), *each),
+            for_policy(each[0], cfg.env, cfg.eval_env_params)[0],
         )
+        return Entrant(match, jax.tree.map(lambda *x: np.stack(x), *each))
 
     return Series(
         source=folder,

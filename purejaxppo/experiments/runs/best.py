@@ -1,7 +1,5 @@
 """Each seed's best policy so far, among those that were evaluated."""
 
-import functools
-
 import jax
 import numpy as np
 
@@ -43,14 +41,14 @@ class BestPolicies:
         if evaluator.needs_matches(np.append(score.mean, own["score"])):
             both = (policies, policies | self.policies)
             new, old = (filled(self._parallel.policy_like, x) for x in both)
-            return np.asarray(_each_keeps_up(evaluator.match, new, old, self._seeds, update))
+            each = evaluator.collector.jit(_each_keeps_up, static_argnums=0)
+            return np.asarray(each(evaluator.match, new, old, self._seeds, update))
         best = Score(own["score"], own.get("lowest", score.lowest), own.get("broken", 0))
         return np.asarray(score.among(best.lowest) >= best.among(score.lowest))
 
 
-@functools.partial(jax.jit, static_argnames="match")
 def _each_keeps_up(match: Match, new: Policy, old: Policy, seeds: Array, update: Array) -> Array:
     def one(own: tuple[Policy, Policy, Array]) -> Array:
         return keeps_up(match, *own[:2], derive(as_key(jax.random.key(own[2])), update))
 
-    return jax.lax.map(one, (new, old, seeds))
+    return match.collector.map(one, (new, old, seeds))

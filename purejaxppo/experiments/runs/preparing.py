@@ -7,7 +7,6 @@ from pathlib import Path
 
 from purejaxppo.config.config import Config
 from purejaxppo.experiments import memory
-from purejaxppo.experiments.gymnasium import parallel_runs
 from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.experiments.progress import Progress
 from purejaxppo.experiments.runs.banner import banner
@@ -15,6 +14,7 @@ from purejaxppo.experiments.runs.loop import Callback
 from purejaxppo.experiments.saving.folder import MANIFEST, Manifest, write_manifest
 from purejaxppo.experiments.saving.parts import steady
 from purejaxppo.experiments.shelf import Shelf
+from purejaxppo.experiments.stepped import runs_for
 from purejaxppo.train.build import Parts, any_learner, given_parts
 from purejaxppo.train.evaluator import Evaluator
 
@@ -22,7 +22,7 @@ from purejaxppo.train.evaluator import Evaluator
 def announced_runs(cfg: Config, seeds: range, parts: Parts, shown: Progress) -> ParallelRuns:
     shelf = None if given_parts(parts) else Shelf.of(cfg, len(seeds))
     learner = any_learner(cfg, **parts)
-    parallel = parallel_runs(learner, Evaluator(learner, parts.get("env")), len(seeds))
+    parallel = runs_for(learner)(learner, Evaluator(learner, parts.get("env")), len(seeds))
     parallel.shelf = shelf.serving(learner) if shelf else None
     memory.check(parallel.least_memory(), memory.available(len(parallel.devices)), cfg)
     shown.say(banner(parallel, seeds))

@@ -10,7 +10,6 @@ from urllib.parse import unquote
 
 from purejaxppo.config.config import Config
 from purejaxppo.config.validators import FLAG, LONG_COUNT, optional
-from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.envs.parameters import as_saved
 from purejaxppo.experiments import hosts
 from purejaxppo.experiments.cache import compilation_cache_on
@@ -103,7 +102,7 @@ def resume(
             parallel = announced_runs(cfg, manifest.seed_numbers, parts, shown)
         shown.say(_resuming(before, cfg, manifest, done))
         if done and not parallel.keeps_episodes:
-            shown.say("All that was learned is kept. Gymnasium's episodes start anew.")
+            shown.say("All that was learned is kept. The simulators' episodes start anew.")
         init_policy = None
         if not last and (folder / INIT_POLICY).exists():
             init_policy = read_policy(folder / INIT_POLICY, None, parts.get("agent"))[0]
@@ -112,9 +111,9 @@ def resume(
             if is_older:
                 last = _from_before_format_3(folder, parallel, state, last, manifest.own_parts)
             state = restored(parallel, state, under("state", last.arrays))
-        if isinstance(task := parallel.learner.task, GymnasiumTask) and (folder / POLICY).exists():
+        if (folder / POLICY).exists():
             origin = read_archive(folder / POLICY, without=("",))[0]["origin"]
-            task.seen.masks = bool(origin.get("masked"))
+            parallel.learner.task.expect(masks=bool(origin.get("masked")))
         with hosts.together():
             if done < cfg.num_updates:
                 compile_within_memory(parallel)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -90,21 +91,18 @@ def _read(path: Path) -> Checkpoint | None:
     try:
         found = Checkpoint(int(path.name), header["settings"], _checkpointer().restore(path))
         # TensorStore checks its index, but not the bytes of the arrays.
-        return (
-            _migrated(found, header["format"]) if _checksum(found) == header["checksum"] else None
-        )
+        return _migrated(found) if _checksum(found) == header["checksum"] else None
     except Exception:  # Orbax raises the bare class
         return None
 
 
-def _migrated(checkpoint: Checkpoint, version: int) -> Checkpoint:
+def _migrated(checkpoint: Checkpoint) -> Checkpoint:
     """With the names of the present format."""
-    if version > 1:
-        return checkpoint
-    old, new = "state.rule_state.pace.", "state.rule_state.schedule."
-    return checkpoint._replace(
-        arrays={k.replace(old, new): x for k, x in checkpoint.arrays.items()}
-    )
+    arrays = {}
+    for name, x in checkpoint.arrays.items():
+        name = name.replace("state.rule_state.pace.", "state.rule_state.schedule.")  # format 1
+        arrays[re.sub(r"^state\.(instances|carry|running_returns)", r"state.episodes.\1", name)] = x
+    return checkpoint._replace(arrays=arrays)
 
 
 def _checksum(checkpoint: Checkpoint) -> int:

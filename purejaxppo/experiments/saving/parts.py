@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from purejaxppo.envs.adapter import Adapter
-from purejaxppo.envs.gymnasium.source import is_gymnasium
+from purejaxppo.envs.host.kinds import is_host
 from purejaxppo.envs.parameters import dataclass_parameters, parameters
 from purejaxppo.envs.registry import as_env, name_of
 from purejaxppo.envs.wrapper import layers
@@ -46,10 +46,10 @@ def of_run(parts: Parts, env_params: Collection[str], before: Any = None) -> dic
     env, left_out = parts.get("env"), [f"env_params.{name}" for name in env_params]
     if env is None:
         return recorded({}, parts, left_out)
-    if is_gymnasium(env):  # a simulator that has failed may be made in another way
+    if is_host(env):  # a simulator that has failed may be made in another way
         return recorded({name_of(env): env}, parts, left_out)
     is_derived = before in (kind.__qualname__ for kind in type(env).__mro__)
-    name = before if is_derived else name_of(as_env(env, {}))
+    name = before if is_derived else name_of(env)
     return {ENVIRONMENT: name} | recorded({name: env}, parts, left_out)
 
 
@@ -68,7 +68,7 @@ def as_settings(found: Mapping[str, Any]) -> dict[str, str]:
 def _of_environment(env: Any) -> dict[str, Any]:
     if env is None or isinstance(env, str):
         return {}
-    if not is_gymnasium(env):
+    if not is_host(env):
         each = layers(env := as_env(env, {}))
         kinds = {"layers": [type(x).__name__ for x in each]} if each[1:] else {}
         inner = each[-1].arguments if isinstance(each[-1], Adapter) else contents(each[-1])

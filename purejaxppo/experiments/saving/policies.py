@@ -18,6 +18,7 @@ from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.trust import untrusted
 from purejaxppo.config.validators import FLAG
 from purejaxppo.envs.actions import BoxActions, DiscreteActions, MixedActions
+from purejaxppo.envs.task import EnvSpec
 from purejaxppo.experiments.saving.arrays import (
     Arrays,
     filled,
@@ -39,7 +40,7 @@ from purejaxppo.files import PathLike
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.model import Agent, Model
 from purejaxppo.networks.observations import Field, View, fixed_height_axis
-from purejaxppo.networks.policy import EnvSpec, Policy
+from purejaxppo.networks.policy import Policy
 from purejaxppo.trees import add_axis
 
 _ROLES = ("actor", "critic")

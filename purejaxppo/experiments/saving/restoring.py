@@ -10,11 +10,11 @@ from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.experiments.saving.arrays import Arrays, misfits
 from purejaxppo.experiments.saving.checkpoints import Checkpoint
 from purejaxppo.experiments.saving.folder import CONFIG
-from purejaxppo.train.state import EPISODES, State
+from purejaxppo.train.state import State
 
 _MAY_CHANGE = ("total_timesteps", "num_devices", "kernels", "vectorization_mode")
 _MIRRORED_MEMORY = re.compile(r"extensions\.[^.]+\.(actor|critic)\.")  # since format 3
-_INFO_SUMS = "instances.episode_info."
+_INFO_SUMS = "episodes.instances.episode_info."
 
 
 def check_settings(folder: Path, cfg: Config, last: Checkpoint) -> None:
@@ -40,7 +40,7 @@ def restored(parallel: ParallelRuns, fresh: State, saved: Arrays) -> State:
     rows = len(saved["update"])
     arrays = {name: x[:rows] for name, x in parallel.saved(fresh).items()}
     if not parallel.keeps_episodes:
-        saved = saved | {name: x for name, x in arrays.items() if _field(name) in EPISODES}
+        saved = saved | {name: x for name, x in arrays.items() if _field(name) == "episodes"}
     return parallel.restored(reconciled(arrays, saved))
 
 
@@ -48,14 +48,10 @@ def reconciled(fresh: Arrays, saved: Arrays) -> Arrays:
     """The saved state, with `fresh` standing in for what a suite's upgrade has changed."""
     wrong = misfits({name: x for name, x in fresh.items() if x.size}, saved)
     # Without the sums of `info`, as in format 1, an episode goes on and sums from here.
-    changed = [x for x in wrong if _field(x) in EPISODES and not x.startswith(_INFO_SUMS)]
+    changed = [x for x in wrong if _field(x) == "episodes" and not x.startswith(_INFO_SUMS)]
     for name in wrong:
         is_new = name not in saved and _MIRRORED_MEMORY.match(name)
-        if not is_new and _field(name) not in (
-            *EPISODES,
-            "env_params",
-            "settings",
-        ):
+        if not is_new and _field(name) not in ("episodes", "env_params", "settings"):
             raise ValueError(
                 f"The checkpoint does not fit this environment and these parts: {name} differs. "
                 "Resume with those that the run was trained with."
@@ -68,7 +64,7 @@ def reconciled(fresh: Arrays, saved: Arrays) -> Arrays:
         )
 
     def fits(name: str) -> bool:
-        return name in saved and name not in wrong and not (changed and _field(name) in EPISODES)
+        return name in saved and name not in wrong and not (changed and _field(name) == "episodes")
 
     return {name: saved[name] if fits(name) else x for name, x in fresh.items()}
 

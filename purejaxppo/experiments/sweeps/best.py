@@ -10,7 +10,6 @@ import numpy as np
 from purejaxppo.config.config import Config
 from purejaxppo.config.files import as_yaml
 from purejaxppo.config.frozen import FrozenDict
-from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.experiments.cache import compilation_cache_on
 from purejaxppo.experiments.saving.arrays import Arrays, filled, flattened
 from purejaxppo.experiments.saving.policies import lacking_before_format_3
@@ -70,10 +69,8 @@ def fresh_scores(group: Group, policies: Policy, seeds: range) -> Score:
         key = derive(as_key(jax.random.key(one[1])), _FRESH_STREAM)
         return Score.of(group.evaluator.play(one[0], key), group.learner.cfg.score)
 
-    each = policies, np.array(seeds, np.int32)
+    collector = group.evaluator.collector
     with compilation_cache_on():
-        if isinstance(group.learner.task, GymnasiumTask):
-            rows = [jax.tree.map(lambda x, row=row: x[row], each) for row in range(len(seeds))]
-            return Score(*np.array([score(row) for row in rows], float).T)
-        scores = jax.jit(lambda all_: jax.lax.map(score, all_))(each)
+        each = collector.jit(lambda *rows: collector.map(score, rows))
+        scores = each(policies, np.array(seeds, np.int32))
     return Score(*np.asarray(scores, float))

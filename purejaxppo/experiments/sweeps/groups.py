@@ -11,9 +11,8 @@ import numpy as np
 from purejaxppo.config.config import CONTINUOUS, Config
 from purejaxppo.config.trust import refuse_untrusted
 from purejaxppo.config.validators import unknown_name
-from purejaxppo.envs.gymnasium.source import is_gymnasium
 from purejaxppo.envs.parameters import conform, with_parameters
-from purejaxppo.envs.registry import as_env, name_of
+from purejaxppo.envs.registry import name_of
 from purejaxppo.envs.tracing import held
 from purejaxppo.experiments.sweeps.plan import PARAMETER, Cell, Plan, Setting, fields_for
 from purejaxppo.train.build import Parts, any_learner
@@ -106,11 +105,7 @@ def environments(cfg: Config, envs: Sequence[Any] | None, own: Any) -> dict[str,
         raise ValueError("env and envs do the same job: put the object among envs.")
     if isinstance(envs, str) or not isinstance(envs, Sequence) or not envs:
         raise ValueError(f"envs must be a list of at least one environment, not {envs!r}.")
-    named = [(x, None) if isinstance(x, str) else (_name(x), x) for x in envs]
+    named = [(x, None) if isinstance(x, str) else (name_of(x), x) for x in envs]
     if len(dict(named)) < len(named):
         raise ValueError("envs has an environment twice. To vary one, sweep env_params.NAME.")
     return dict(named)
-
-
-def _name(env: Any) -> str:
-    return name_of(env if is_gymnasium(env) else as_env(env, {}))

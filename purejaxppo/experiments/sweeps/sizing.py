@@ -2,10 +2,9 @@
 
 import jax
 
-from purejaxppo.envs.gymnasium.task import GymnasiumTask
 from purejaxppo.experiments import memory
-from purejaxppo.experiments.gymnasium import parallel_runs
 from purejaxppo.experiments.parallel import ParallelRuns
+from purejaxppo.experiments.stepped import runs_for
 from purejaxppo.experiments.sweeps.groups import Group
 
 _WIDEST_ON_A_CORE = 8  # a core gains nothing from more runs at once
@@ -23,8 +22,8 @@ def fitted_runs(
 ) -> ParallelRuns:
     """With the `width` that the group has had, if it has. XLA's analysis has the last word."""
     cfg, is_cpu = group.learner.cfg, jax.default_backend() == "cpu"
-    if isinstance(group.learner.task, GymnasiumTask):  # Python steps one run at a time anyway
-        max_batch = 1
+    kind = runs_for(group.learner)
+    max_batch = kind.largest_batch or max_batch
     most, is_settled = min(max_batch or runs, runs), width is not None
     devices = min(1 if cfg.num_devices > 1 else jax.local_device_count(), most)
 
@@ -41,9 +40,7 @@ def fitted_runs(
         width = _even(runs, devices, min(widest, room() // (2 * _least(group))))
     while True:
         devices = max(min(devices, -(-runs // width), (max_batch or runs * width) // width), 1)
-        parallel = parallel_runs(
-            group.learner, group.evaluator, width * devices, group.varying, width
-        )
+        parallel = kind(group.learner, group.evaluator, width * devices, group.varying, width)
         if (need := parallel.memory(evaluating=True)) <= room():
             return parallel
         if width > 1 and not (is_settled and is_cpu):

@@ -14,7 +14,7 @@ import jax
 
 from purejaxppo.config.config import Config
 from purejaxppo.config.validators import COUNT, FLAG, POSITIVE, optional
-from purejaxppo.envs.gymnasium import SimulatorError
+from purejaxppo.envs.host import SimulatorError
 from purejaxppo.experiments.cache import compilation_cache_on
 from purejaxppo.experiments.progress import Progress, count_of
 from purejaxppo.experiments.saving.folder import SWEEP, as_folder, locked

@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 from PIL import GifImagePlugin, Image, ImageChops, ImageDraw, ImageFont
 
+from purejaxppo.train.collectors.base import Frame
 from purejaxppo.viz.rendering.canvas import INK, PAPER
-from purejaxppo.viz.rendering.episode import Frame
 from purejaxppo.viz.rendering.painters import Painter
 
 CAPTION_HEIGHT = 24

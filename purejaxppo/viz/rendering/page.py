@@ -9,7 +9,7 @@ from brax.base import Transform
 from brax.io import html
 
 from purejaxppo.files import write_text
-from purejaxppo.viz.rendering.episode import Frame
+from purejaxppo.train.collectors.base import Frame
 from purejaxppo.viz.rendering.painters import pose_of
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from PIL import Image
 
 from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.compiled import Instance
 from purejaxppo.envs.registry import name_of
-from purejaxppo.envs.task import Instance
 from purejaxppo.envs.wrapper import Wrapper
+from purejaxppo.train.collectors.base import Frame
 from purejaxppo.types import PyTree
 from purejaxppo.viz.rendering import classic, minatar
 from purejaxppo.viz.rendering.bodies import Bodies
-from purejaxppo.viz.rendering.episode import Frame
 
 _DEFAULT_SECONDS = 0.05
 _LEAST_WIDTH = 240  # room for the caption
@@ -58,7 +58,8 @@ def painter_for(env: Any) -> Painter:
 
 def physics_of(env: Any) -> Any:
     """brax's raw environment, if `env` is one that has a physics system, or else None."""
-    raw = env.env.unwrapped if name_of(env).startswith("brax/") else None
+    is_brax = isinstance(env, Adapter) and env.name.startswith("brax/")
+    raw = env.env.unwrapped if is_brax else None
     return raw if hasattr(raw, "sys") else None
 
 

@@ -1,6 +1,7 @@
 """`render`: play one episode, and write it as a GIF, a still, or brax's viewer page."""
 
 import base64
+import contextlib
 import dataclasses
 import html
 import io
@@ -8,16 +9,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from purejaxppo.config.validators import COUNT, Validator, optional
-from purejaxppo.envs.gymnasium.source import is_gymnasium
-from purejaxppo.envs.gymnasium.task import GymnasiumTask
-from purejaxppo.envs.parameters import replace
 from purejaxppo.envs.registry import full_name
 from purejaxppo.files import PathLike, replacing
 from purejaxppo.networks.policy import Policy, check_single
-from purejaxppo.train.evaluation import acting, resolve
-from purejaxppo.viz.rendering import gymnasium
-from purejaxppo.viz.rendering.episode import Frame, frames
+from purejaxppo.speed.keys import as_key
+from purejaxppo.train.collectors.base import Frame
+from purejaxppo.train.collectors.choice import for_policy
+from purejaxppo.train.evaluation import acting, check_fit
 from purejaxppo.viz.rendering.gif import write_gif
 from purejaxppo.viz.rendering.painters import Painter, as_drawn, painter_for, physics_of
 from purejaxppo.viz.rendering.strip import write_strip
@@ -88,22 +89,23 @@ def render(
     seed, policy = _SEED.apply("seed", seed), acting(policy, deterministic)
     max_steps = optional(COUNT).apply("max_steps", max_steps) or DEFAULT_MAX_STEPS
 
-    task, params = resolve(policy, _training_env(policy) if env is None else env, env_params)
+    collector, params = for_policy(
+        policy, _training_env(policy) if env is None else env, env_params
+    )
+    check_fit(policy, collector.task)
+    frames = collector.frames(
+        collector.actor(policy), params, as_key(jax.random.key(seed)), max_steps
+    )
+    drawn, episode = as_drawn(collector.task.env_at(params), frames)
     memory = io.BytesIO()
-    if isinstance(task, GymnasiumTask):
-        if suffix not in _PICTURES:
-            raise _no_page(out)
-        with task.opened(1, params, drawn=True) as simulators:
-            episode = gymnasium.frames(policy, simulators, seed, max_steps)
-            painter = gymnasium.painter_for(simulators, task.action_repeat)
-            last = _write_pictures(path, memory, episode, painter)
-    else:
-        episode = frames(policy, task, params, seed, max_steps)
-        drawn, episode = as_drawn(replace(task.env, params), episode)
+    with contextlib.closing(frames):  # type: ignore[type-var]
         if path is None or suffix in _PICTURES:
             last = _write_pictures(path, memory, episode, painter_for(drawn))
         elif (physics := physics_of(drawn)) is None:
-            raise _no_page(out)
+            raise ValueError(
+                f"Cannot record to {str(out)!r}: a page needs a brax environment with a physics "
+                "system. End the name in .gif."
+            )
         else:
             from purejaxppo.viz.rendering.page import write_page  # it imports brax
 
@@ -120,24 +122,15 @@ def _write_pictures(
         return _PICTURES[path.suffix.lower()](file, episode, painter)
 
 
-def _no_page(out: PathLike | None) -> ValueError:
-    return ValueError(
-        f"Cannot record to {str(out)!r}: a page needs a brax environment with a physics system. "
-        "End the name in .gif."
-    )
-
-
 def _training_env(policy: Policy) -> str:
-    name = policy.origin.name
-    if is_gymnasium(name):  # whose error says what is missing
-        return name
+    name, cause = policy.origin.name, ""
     try:
         # A name without a suite is that of a user's class, even if a suite has it too.
         if "/" in name:
             return full_name(name)
-    except ValueError:
-        pass
+    except ValueError as error:
+        cause = f" {error}"
     raise ValueError(
         f"The policy was trained in {name}, which cannot be built from its name. Pass the "
-        "environment itself, as in render(policy, env=...)."
+        f"environment itself, as in render(policy, env=...).{cause}"
     )

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from purejaxppo.viz.rendering.episode import Frame
+from purejaxppo.train.collectors.base import Frame
 from purejaxppo.viz.rendering.painters import Painter
 
 _FRAMES = 5

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from purejaxppo.envs.gymnasium.layers import attribute
-from purejaxppo.envs.gymnasium.masks import MASK
+from purejaxppo.envs.host.layers import attribute
+from purejaxppo.envs.host.masks import MASK
 
 
 class History(gymnasium.Wrapper):

@@ -1,9 +1,9 @@
-"""`GymnasiumTask`: what the learner must know of a Gymnasium environment, to build and to open."""
+"""`HostTask`: what the learner must know of simulators in Python, and how to open them."""
 
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,56 +12,54 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from purejaxppo.config.config import Config
+from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs import wrappers as built_in
-from purejaxppo.envs.actions import bounds_of, read_action_space
+from purejaxppo.envs.actions import read_action_space
 from purejaxppo.envs.checks import privileged_keys
-from purejaxppo.envs.gymnasium.layers import facts
-from purejaxppo.envs.gymnasium.scores import reader_for
-from purejaxppo.envs.gymnasium.simulators import Seen, Simulators
-from purejaxppo.envs.gymnasium.single import ARRAYS
-from purejaxppo.envs.gymnasium.source import Source
+from purejaxppo.envs.host.kinds import kind_of
+from purejaxppo.envs.host.layers import facts
+from purejaxppo.envs.host.scores import reader_for
+from purejaxppo.envs.host.simulators import Shown, Simulators
+from purejaxppo.envs.host.single import ARRAYS
+from purejaxppo.envs.host.source import name_of
 from purejaxppo.envs.parameters import conform, is_saved
-from purejaxppo.envs.task import Randomize, Task
+from purejaxppo.envs.task import EnvSpec, Task
 from purejaxppo.nesting import flat
-from purejaxppo.types import Array, Scalars
+from purejaxppo.types import Scalars
+
+_ATARI_FPS = 15  # its 60 frames a second, of which an action lasts four
 
 
-class GymnasiumTask(Task):
-    """It has no `reset` or `step` to compile: `opened` gives simulators in their place."""
-
-    is_suite, in_turns, num_agents, num_seats, randomize = False, False, 1, 1, None
+class HostTask(Task):
+    exact_spaces = True
 
     def __init__(
         self,
         env: Any,
         env_params: Mapping[str, Any],
-        wrappers: Sequence[Mapping],
-        max_episode_steps: int | None,
-        action_repeat: int,
+        wrappers: Sequence[Mapping] = (),
+        max_episode_steps: int | None = None,
+        action_repeat: int = 1,
         vectorization_mode: str = "sync",
+        shown: Shown | None = None,
     ) -> None:
-        self.max_episode_steps, self.action_repeat = max_episode_steps, action_repeat
-        self.wrappers, env_params = built_in.completed(wrappers, env_params)
+        """`shown` is that of another task, whose simulators are of the same kind."""
+        wrappers, env_params = built_in.completed(wrappers, env_params)
         timing = max_episode_steps, action_repeat
-        self.source = Source(env, env_params, self.wrappers, *timing, vectorization_mode)
+        self.source: Any = kind_of(env)(env, env_params, wrappers, *timing, vectorization_mode)
         self.params = {name: jnp.float32(x) for name, x in self.source.floats().items()}
+        self.action_repeat, self.eval_params, self.shown = action_repeat, {}, shown or Shown()
+        self.info_names, self.is_own_simulator = self.shown.names, self.source.is_own
         with self.source.opened(1) as envs:
             self._describe(envs)
-        self.seen, self.is_own_simulator = Seen(), self.source.is_own
-
-    @property
-    def info_names(self) -> list[str]:  # type: ignore[override]
-        return self.seen.names
-
-    @property
-    def stacked(self) -> Collection[str] | bool:
-        histories = (x["History"]["keys"] or True for x in self.wrappers if "History" in x)
-        return next(histories, bool(self.env.stacks_frames))
+        histories = (x["History"]["keys"] or True for x in wrappers if "History" in x)
+        self.stacked = next(histories, bool(self.env.stacks_frames))
 
     @property
     def masked(self) -> bool:  # type: ignore[override]
-        return self.seen.masks
+        return self.shown.masks
 
     @contextlib.contextmanager
     def opened(self, count: int, params: Scalars, *, drawn: bool = False) -> Iterator[Simulators]:
@@ -70,37 +68,36 @@ class GymnasiumTask(Task):
         source = dataclasses.replace(self.source, env_params={**self.source.env_params, **changes})
         with source.opened(count, drawn=drawn) as envs:
             reader = functools.partial(reader_for, envs, source.atari) if source.is_whole else None
-            yield Simulators(envs, self.obs_spec, self.seen, reader)
+            yield Simulators(envs, self.obs_spec, self.shown, reader)
 
-    def randomised(self, randomize: Randomize, fixed: Collection[str] = ()) -> Task:
-        raise ValueError("randomize cannot reach into a Gymnasium environment's own reset.")
+    def origin(self, cfg: Config, by_name: bool) -> EnvSpec:
+        source, timing = self.source, (cfg.max_episode_steps, self.action_repeat)
+        given = FrozenDict(source.env_params)
+        return EnvSpec(name_of(source.env), given, *timing, self.masked, source.wrappers)
 
     def limit(self, params: Scalars) -> int | None:
-        """The longest episode, where that is known."""
         return self.env.limit
 
-    def bounds(self, params: Scalars) -> tuple[Array, Array] | None:
-        """Those of a Box of actions, flat."""
-        return bounds_of(self.env.action_space)
+    def refusals(self, cfg: Config) -> Iterator[str]:
+        yield from list(self.source.refusals(cfg)) or super().refusals(cfg)
 
     def checked_parameters(self, values: Mapping[str, Any]) -> Scalars:
-        """Values for some of the arguments that are floats, as arrays."""
         for name in values.keys() - self.params.keys():
             raise ValueError(
-                f"{unknown_name('environment parameter', name, self.params)} Of a Gymnasium "
-                "environment, only arguments that are floats can change during a run."
+                f"{unknown_name('environment parameter', name, self.params)} Of a simulator, "
+                "only arguments that are floats can change during a run."
             )
         return {name: conform(name, x, self.params[name]) for name, x in values.items()}
 
-    def expect(self, name: str) -> None:
-        """A name of `info` that the learner reads, before any simulator has given it."""
-        self.seen.column(name)
+    def expect(self, name: str = "", masks: bool = False) -> bool:
+        self.shown.masks |= masks
+        return bool(name and name not in self.info_names and self.shown.column(name))
 
     def check_expected(self) -> None:
         """Once an episode has shown what `info` holds."""
-        for name in set(self.seen.names) - self.seen.given:
+        for name in set(self.shown.names) - self.shown.given:
             raise ValueError(
-                f"{unknown_name('name in info', name, self.seen.given)} The first episode must "
+                f"{unknown_name('name in info', name, self.shown.given)} The first episode must "
                 "have it, as 0 where it does not apply."
             )
 
@@ -122,6 +119,8 @@ class GymnasiumTask(Task):
             )
         self.unreadable = [*found.get("unreadable", ()), *(parts.keys() - arrays.keys())]
         self.env = SimpleNamespace(observation_space=obs_space, action_space=action_space, **found)
+        self.env.render = lambda pixels: pixels  # which are all that a frame has of its state
+        self.env.dt = self.action_repeat / (envs.metadata.get("render_fps") or _ATARI_FPS)
         self.actions, self.obs_spec = read_action_space(action_space), arrays.get("", arrays)
         keys = self.obs_spec if "" in arrays else arrays | dict.fromkeys(self.unreadable)
         self.privileged = privileged_keys(self.env, keys, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from purejaxppo.envs.gymnasium.layers import layers
+from purejaxppo.envs.host.layers import layers
 from purejaxppo.nesting import flat
 
 MASK = "action_mask"

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from PIL import Image
 
-from purejaxppo.envs.gymnasium import SimulatorError, described
-from purejaxppo.envs.gymnasium.layers import each_has
-from purejaxppo.envs.gymnasium.masks import (
+from purejaxppo.envs.host import SimulatorError, described, lacking
+from purejaxppo.envs.host.layers import each_has
+from purejaxppo.envs.host.masks import (
     MASK,
     MASK_NAMES,
     METHOD,
@@ -22,9 +23,8 @@ from purejaxppo.envs.gymnasium.masks import (
     masks_of,
     num_choices,
 )
-from purejaxppo.envs.gymnasium.scores import GOES_ON, PAID, SO_FAR, Reader, is_ale
-from purejaxppo.envs.gymnasium.single import ENDING, STEPS
-from purejaxppo.envs.gymnasium.source import lacking
+from purejaxppo.envs.host.scores import GOES_ON, PAID, SO_FAR, Reader, is_ale
+from purejaxppo.envs.host.single import ENDING, STEPS
 from purejaxppo.nesting import flat
 
 # The columns of `Step.numbers`, after which `info` goes on. Training takes the reward, and the true
@@ -32,6 +32,14 @@ from purejaxppo.nesting import flat
 REWARD, RETURN, LENGTH, LABEL, INFO = range(5)
 _NO_METRICS = {*MASK_NAMES, SO_FAR, GOES_ON, "final_obs", "final_info"}
 _SECONDS_TO_DIE = 5
+
+
+class Before(NamedTuple):
+    """What the agents act on. Every array is [N, ...]."""
+
+    obs: Any
+    mask: Any
+    start: Any
 
 
 class Step(NamedTuple):
@@ -48,7 +56,7 @@ class Step(NamedTuple):
 
 
 @dataclasses.dataclass
-class Seen:
+class Shown:
     """What a task's simulators have shown so far. No step is taken just to find that out."""
 
     names: list[str] = dataclasses.field(default_factory=list)  # of the numbers in `info`
@@ -69,13 +77,13 @@ class _Options(dict):
 
 
 class Simulators:
-    """After `reset` and each `step`, `obs`, `mask` and `start` are what the agents act on."""
+    """After `reset` and each `step`, `before` is what the agents act on."""
 
     def __init__(
-        self, envs: VectorEnv, spec: Any, seen: Seen, reader: Callable[[], Reader] | None
+        self, envs: VectorEnv, spec: Any, shown: Shown, reader: Callable[[], Reader] | None
     ) -> None:
         """`spec` has the observations' types. `reader` is None where we made the single ones."""
-        self.envs, self.count, self._seen, self._reader = envs, envs.num_envs, seen, reader
+        self.envs, self.count, self._shown, self._reader = envs, envs.num_envs, shown, reader
         self._spec, self._mode = spec, _reset_mode(envs)
         self._choices = num_choices(envs.single_action_space)
         self._columns: dict[Any, int | None] = dict.fromkeys(_NO_METRICS)
@@ -161,11 +169,14 @@ class Simulators:
         self._show(obs, mask, start, checked=obs is last)
         return step
 
-    def frame(self) -> np.ndarray | None:
-        """The first simulator's picture."""
+    def picture(self, obs: Any) -> np.ndarray:
+        """The first simulator's, in RGB. ALE's vector cannot render, so it shows `obs`."""
         draws = type(self.envs.unwrapped).render is not VectorEnv.render
         frames = self._call(self.envs.render) if draws else None
-        return None if frames is None else frames[0]
+        pixels = obs[0, -1] if is_ale(self.envs) else None if frames is None else frames[0]
+        if pixels is None:
+            raise ValueError("The environment has no picture: it must render as 'rgb_array'.")
+        return np.array(Image.fromarray(np.asarray(pixels)).convert("RGB"))
 
     def _rest_only(self, rows: np.ndarray) -> None:
         self._resting = rows
@@ -178,7 +189,7 @@ class Simulators:
             obs, self._spoilt = _zeroed(obs, bad), self._spoilt | bad
         if mask is None and self._ask_for_masks:
             mask = self._mask({MASK: self._call(self._ask_for_masks, obs)})
-        self.obs, self.mask, self.start = obs, mask, start
+        self.before = Before(obs, mask, start)
 
     def _call(self, method: Callable, *args: Any, **keywords: Any) -> Any:
         try:
@@ -216,7 +227,7 @@ class Simulators:
             return None
         if not self._choices:
             raise ValueError("An action mask has no meaning for a Box of actions.")
-        self._seen.masks, mask = True, np.ones((self.count, self._choices), bool)
+        self._shown.masks, mask = True, np.ones((self.count, self._choices), bool)
         for row in np.flatnonzero(info.get(f"_{name}", ~self._never)) if name else ():
             each = info[name]  # a vector environment keeps a dict's parts apart
             own = {k: x[row] for k, x in each.items()} if isinstance(each, Mapping) else each[row]
@@ -232,9 +243,9 @@ class Simulators:
         for name in info.keys() - self._columns.keys():
             self._columns[name] = None
             if _is_numeric(name, info[name]):
-                self._columns[name] = self._seen.column(name)
-                self._seen.given.add(name)
-        self._totals = widened(self._totals, INFO + len(self._seen.names))
+                self._columns[name] = self._shown.column(name)
+                self._shown.given.add(name)
+        self._totals = widened(self._totals, INFO + len(self._shown.names))
         numbers = np.zeros(self._totals.shape)
         numbers[:, REWARD] = numbers[:, RETURN] = reward
         numbers[:, LENGTH] = 1

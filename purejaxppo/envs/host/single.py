@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from purejaxppo.envs.gymnasium import SimulatorError, described
-from purejaxppo.envs.gymnasium.layers import attribute, facts
-from purejaxppo.envs.gymnasium.masks import (
+from purejaxppo.envs.host import SimulatorError, described
+from purejaxppo.envs.host.layers import attribute, facts
+from purejaxppo.envs.host.masks import (
     MASK,
     MASK_NAMES,
     flat_mask,
@@ -19,7 +19,7 @@ from purejaxppo.envs.gymnasium.masks import (
     masker_of,
     masks_of,
 )
-from purejaxppo.envs.gymnasium.scores import GOES_ON, SO_FAR, game_of, recorded_score, recorder_of
+from purejaxppo.envs.host.scores import GOES_ON, SO_FAR, game_of, recorded_score, recorder_of
 from purejaxppo.nesting import flat
 
 ENDING = "ending"  # in `info`, where it is no metric

@@ -10,10 +10,12 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from purejaxppo.envs.gymnasium.layers import each_has, layers
+from purejaxppo.envs.host.layers import each_has, layers
+from purejaxppo.free_memory import check_room
 
 # In `info`: the step's true reward; the game's true score so far; and that only a life has ended.
 PAID, SO_FAR, GOES_ON = "purejaxppo/paid", "purejaxppo/so_far", "purejaxppo/goes_on"
+_A_GAME = 2**18  # bytes, at least
 _OURS = "purejaxppo/episode"  # where a recorder that we put in reports
 _RECORDERS = ("RecordEpisodeStatistics", "Monitor")  # Gymnasium's, and Stable-Baselines3's
 # What ALE and EnvPool keep in `info` for themselves. It means nothing as a sum.
@@ -63,11 +65,10 @@ class _Tap(VectorWrapper):
 
 def reader_for(envs: VectorEnv, options: Mapping[str, Any] | None) -> Reader:
     """For a vector environment that is not of our making. `options` are those of `Atari`."""
-    package = type(envs.unwrapped).__mro__[1].__module__.partition(".")[0]
     if is_ale(envs):
         read: Reader = Atari(envs, options)
     else:
-        read = _from_envpool if package == "envpool" else lambda *given: given
+        read = _from_envpool if hasattr(envs.unwrapped, "all_env_ids") else lambda *given: given
     if (above := _first_to_scale_or_record(envs)) and not isinstance(above.env, _Tap):
         above.env = _Tap(above.env)
     core: Any = envs.unwrapped
@@ -94,7 +95,7 @@ def reader_for(envs: VectorEnv, options: Mapping[str, Any] | None) -> Reader:
 
 
 def is_ale(envs: Any) -> bool:
-    return type(getattr(envs, "unwrapped", None)).__module__ == "ale_py.vector_env"
+    return hasattr(envs.unwrapped, "ale")
 
 
 class Atari:
@@ -105,6 +106,13 @@ class Atari:
     """
 
     OPTIONS = ("reward_clipping", "episodic_life", "life_loss_info")
+
+    @classmethod
+    def vector(cls, game: Any, count: int, arguments: Mapping[str, Any]) -> VectorEnv:
+        """Such an ALE, with its other `arguments`."""
+        check_room(count, _A_GAME)
+        ours = dict.fromkeys(cls.OPTIONS, False) | {"autoreset_mode": "SameStep"}
+        return gymnasium.make_vec(game, count, **{**arguments, **ours})
 
     def __init__(self, envs: Any, options: Mapping[str, Any] | None) -> None:
         self._clips, *cuts = ((options or {}).get(name) for name in self.OPTIONS)
