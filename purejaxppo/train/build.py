@@ -78,16 +78,7 @@ def make_learner(
         extensions: objects that add to PPO, by name. They run in this order.
     """
     refuse_uncompiled(as_config(cfg).env if env is None else env)
-    return any_learner(
-        cfg,
-        env=env,
-        randomize=randomize,
-        agent=agent,
-        optimizer=optimizer,
-        extra_loss=extra_loss,
-        update_rule=update_rule,
-        extensions=extensions,
-    )
+    return any_learner(**locals())  # every argument, by its name
 
 
 def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Learner:

@@ -57,16 +57,7 @@ def make_train(
     Overrides are continuous settings, `env_params` and `init_policy`, and may be traced. The
     keywords here are those of `make_learner`.
     """
-    learner = make_learner(
-        cfg,
-        env=env,
-        randomize=randomize,
-        agent=agent,
-        optimizer=optimizer,
-        extra_loss=extra_loss,
-        update_rule=update_rule,
-        extensions=extensions,
-    )
+    learner = make_learner(**locals())  # every argument, by its name
     evaluate = Evaluator(learner, env) if learner.cfg.eval_every else None
 
     def train(key: Array, **overrides: Any) -> Output:
