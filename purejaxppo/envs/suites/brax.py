@@ -6,25 +6,24 @@ import dataclasses
 import inspect
 import warnings
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.parameters import with_parameters
-from purejaxppo.envs.suites.built import scalars
+from purejaxppo.envs.suites.built import Clocked
 from purejaxppo.envs.suites.physics import (
     MJX_FIELDS,
+    PhysicsEnv,
     changed_model,
     mass_ratios,
     read,
     without_contacts,
 )
 from purejaxppo.trees import is_traced
-from purejaxppo.types import Array, PyTree, TimeStep
+from purejaxppo.types import Array, TimeStep
 
 with contextlib.redirect_stdout(None):  # MJX prints which of its optional parts it lacks
     from brax import envs, fluid
@@ -55,24 +54,7 @@ def _clip(*arrays: Any, **bounds: Any) -> Array:
 fluid.jp = SimpleNamespace(**vars(jnp) | {"clip": _clip})
 
 
-class BraxState(NamedTuple):
-    inner: PyTree
-    time: Array
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class BraxEnv(Adapter):
-    env: Any
-    name: str
-    arguments: dict[str, Any]
-    episode_length: Any = 1000
-
-    limit_parameter = "episode_length"
-
-    @property
-    def action_space(self) -> Any:
-        return gymnasium.spaces.Box(-1.0, 1.0, (self.env.action_size,), np.float32)
-
+class BraxEnv(PhysicsEnv):
     @property
     def parameters(self) -> dict[str, Any]:
         raw = self.env.unwrapped
@@ -106,25 +88,12 @@ class BraxEnv(Adapter):
         limit = parameters.pop("episode_length", self.episode_length)
         return dataclasses.replace(self, env=_changed(self.env, parameters), episode_length=limit)
 
-    def reset(self, key: Array) -> tuple[BraxState, TimeStep]:
-        # Users' environments keep the key in `info`, and expect brax's own, untyped kind.
-        state = self.env.reset(jax.random.key_data(key))
-        return BraxState(state, jnp.int32(0)), TimeStep(state.obs)
-
-    def step(self, key: Array, state: BraxState, action: Array) -> tuple[BraxState, TimeStep]:
-        # brax writes into the dicts of the state that it is given, so it gets copies.
-        inner = self.env.step(jax.tree.map(lambda x: x, state.inner), jnp.asarray(action, float))
-        time = state.time + 1
-        terminated, truncated = jnp.asarray(inner.done, bool), time >= self.episode_length
-        if not type(self.env.unwrapped).__module__.startswith("brax."):
-            terminated &= ~truncated  # a user's `done` may hold the limit, and we cannot lift it
-        return BraxState(inner, time), TimeStep(
-            inner.obs,
-            reward=inner.reward,
-            terminated=terminated,
-            truncated=truncated,
-            info=scalars(inner.metrics),
-        )
+    def step(self, key: Array, state: Clocked, action: Array) -> tuple[Clocked, TimeStep]:
+        state, now = super().step(key, state, action)
+        if type(self.env.unwrapped).__module__.startswith("brax."):
+            return state, now
+        # A user's `done` may hold the limit, and we cannot lift it.
+        return state, now.replace(terminated=now.terminated & ~now.truncated)
 
 
 def _physics(raw: Any) -> dict[str, str]:

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 
 from purejaxppo.config.files import as_data
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.parameters import changed
+from purejaxppo.types import Array, PyTree
 
 NO_LIMIT = 2**30
 
@@ -59,3 +60,10 @@ class Built(Adapter):
 def scalars(info: Mapping[str, Any]) -> dict[str, Any]:
     """What can be averaged into the metrics. "discount" only repeats `terminated`."""
     return {k: v for k, v in info.items() if k != "discount" and jnp.isscalar(v)}
+
+
+class Clocked(NamedTuple):
+    """A state that has no `time`, with one."""
+
+    inner: PyTree
+    time: Array

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import gymnasium
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.parameters import dataclass_parameters, static_fields, with_parameters
-from purejaxppo.envs.suites.built import NO_LIMIT, scalars
+from purejaxppo.envs.suites.built import NO_LIMIT, Clocked, scalars
 from purejaxppo.speed.imports import postponed
 from purejaxppo.trees import select
 from purejaxppo.types import Array, PyTree, TimeStep
@@ -28,13 +28,6 @@ _UNREAD = {
     "MNISTBandit": ("optimal_return",),
     "SimpleBandit": ("optimal_return",),
 }
-
-
-class Clocked(NamedTuple):
-    """A state that has no `time`, with one."""
-
-    inner: PyTree
-    time: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -113,7 +106,8 @@ class GymnaxEnv(Adapter):
             truncated = state.time >= limit
         if not type(self.env).__module__.startswith("gymnax."):
             terminated &= jnp.logical_not(truncated) | self._ends_without_limit(key, before, action)
-        return state, _time_step(obs, reward, terminated, truncated, info)
+        ending = {"terminated": terminated, "truncated": truncated}
+        return state, TimeStep(obs, reward=reward, **ending, info=scalars(info))
 
     def _ends_without_limit(self, key: Array, state: PyTree, action: Array) -> Array:
         """Code written for gymnax 0.0.x folds the limit into `done`. Ask again with it lifted."""
@@ -145,7 +139,8 @@ class WrappedGymnaxEnv(GymnaxEnv):
         obs = select(terminated | truncated, info.pop("final_observation"), obs)
         if not type(self.env.step_env.__self__).__module__.startswith("gymnax."):
             terminated &= ~truncated  # a user's `done` may hold the limit, and we cannot lift it
-        return state, _time_step(obs, reward, terminated, truncated, info)
+        ending = {"terminated": terminated, "truncated": truncated}
+        return state, TimeStep(obs, reward=reward, **ending, info=scalars(info))
 
 
 _FLAGS = ("terminated", "truncated")
@@ -159,11 +154,6 @@ def _with_derived_masses(old: Any, new: Any) -> Any:
         total_mass=new.total_mass + (new.total_mass == old.total_mass) * added,
         polemass_length=new.polemass_length + (new.polemass_length == old.polemass_length) * gained,
     )
-
-
-def _time_step(obs: PyTree, reward: Any, terminated: Any, truncated: Any, info: Any) -> TimeStep:
-    ending = {"terminated": terminated, "truncated": truncated}
-    return TimeStep(obs, reward=reward, **ending, info=scalars(info))
 
 
 def _overrides(env: Any, method: str) -> bool:

@@ -1,18 +1,24 @@
-"""Changes to a MuJoCo model, with all that its compiler would have derived from them.
+"""What brax and MuJoCo Playground share: their steps, and changes to a MuJoCo model.
 
-Each derived value is scaled by as much as its formula changes, so a model's own edits survive.
+A change brings all that the model's compiler would have derived from it. Each derived value is
+scaled by as much as its formula changes, so a model's own edits survive.
 """
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import gymnasium
+import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.suites.built import Clocked, scalars
 from purejaxppo.trees import is_traced
-from purejaxppo.types import Array
+from purejaxppo.types import Array, TimeStep
 
 # Each parameter's place in an MJX model.
 MJX_FIELDS = {
@@ -23,6 +29,34 @@ MJX_FIELDS = {
     "gear": "actuator_gear",
     "damping": "dof_damping",
 }
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PhysicsEnv(Adapter):
+    env: Any
+    name: str
+    arguments: dict[str, Any]
+    episode_length: Any = 1000
+
+    limit_parameter = "episode_length"
+
+    @property
+    def action_space(self) -> Any:
+        return gymnasium.spaces.Box(-1.0, 1.0, (self.env.action_size,), np.float32)
+
+    def reset(self, key: Array) -> tuple[Clocked, TimeStep]:
+        # Users' environments keep the key in `info`, and expect brax's own, untyped kind.
+        state = self.env.reset(jax.random.key_data(key))
+        return Clocked(state, jnp.int32(0)), TimeStep(state.obs)
+
+    def step(self, key: Array, state: Clocked, action: Array) -> tuple[Clocked, TimeStep]:
+        # Both suites write into the dicts of the state that they are given, so they get copies.
+        inner = self.env.step(jax.tree.map(lambda x: x, state.inner), jnp.asarray(action, float))
+        time = state.time + 1
+        terminated, truncated = jnp.asarray(inner.done, bool), time >= self.episode_length
+        ending = {"terminated": terminated, "truncated": truncated}
+        now = TimeStep(inner.obs, reward=inner.reward, **ending, info=scalars(inner.metrics))
+        return Clocked(inner, time), now
 
 
 def read(model: Any, path: str) -> Any:

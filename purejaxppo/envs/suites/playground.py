@@ -3,41 +3,23 @@
 import contextlib
 import copy
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import gymnasium
-import jax
-import jax.numpy as jnp
-import numpy as np
-
-from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.parameters import changed, with_parameters
-from purejaxppo.envs.suites.built import scalars
-from purejaxppo.envs.suites.physics import MJX_FIELDS, changed_model, read, without_contacts
-from purejaxppo.types import Array, PyTree, TimeStep
+from purejaxppo.envs.suites.physics import (
+    MJX_FIELDS,
+    PhysicsEnv,
+    changed_model,
+    read,
+    without_contacts,
+)
 
 with contextlib.redirect_stdout(None):  # MJX prints which of its optional parts it lacks
     from mujoco_playground import registry
 
 
-class PlaygroundState(NamedTuple):
-    inner: PyTree
-    time: Array
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class PlaygroundEnv(Adapter):
-    env: Any
-    name: str
-    arguments: dict[str, Any]
-    episode_length: Any
-
-    limit_parameter = "episode_length"
+class PlaygroundEnv(PhysicsEnv):
     privileged_obs = ("privileged_state",)
-
-    @property
-    def action_space(self) -> Any:
-        return gymnasium.spaces.Box(-1.0, 1.0, (self.env.action_size,), np.float32)
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -74,18 +56,6 @@ class PlaygroundEnv(Adapter):
         model = changed_model(self.env.mjx_model, self.env.mj_model, parameters)
         env = changed(self.env, _config=config, **dict.fromkeys(self._holders, model))
         return dataclasses.replace(self, env=env, episode_length=limit)
-
-    def reset(self, key: Array) -> tuple[PlaygroundState, TimeStep]:
-        state = self.env.reset(jax.random.key_data(key))
-        return PlaygroundState(state, jnp.int32(0)), TimeStep(state.obs)
-
-    def step(self, key: Array, state: PlaygroundState, action: Array) -> tuple[PyTree, TimeStep]:
-        # It writes into the dicts of the state that it is given, so it gets copies.
-        inner = self.env.step(jax.tree.map(lambda x: x, state.inner), jnp.asarray(action, float))
-        time = state.time + 1
-        ending = {"terminated": inner.done != 0, "truncated": time >= self.episode_length}
-        now = TimeStep(inner.obs, reward=inner.reward, **ending, info=scalars(inner.metrics))
-        return PlaygroundState(inner, time), now
 
 
 def _settings(config: Any, prefix: str = "") -> set[str]:

@@ -11,6 +11,7 @@ from PIL import Image
 from purejaxppo.envs.adapter import Adapter
 from purejaxppo.envs.compiled import Instance
 from purejaxppo.envs.registry import name_of
+from purejaxppo.envs.suites.built import Clocked
 from purejaxppo.envs.wrapper import Wrapper
 from purejaxppo.train.collectors.base import Frame
 from purejaxppo.types import PyTree
@@ -72,7 +73,7 @@ def pose_of(instance: Instance) -> tuple[np.ndarray, np.ndarray]:
 def _gymnax_painter(adapter: Any) -> Painter | None:
     from gymnax.wrappers.purerl import GymnaxWrapper
 
-    from purejaxppo.envs.suites.gymnax import Clocked, WrappedGymnaxEnv
+    from purejaxppo.envs.suites.gymnax import WrappedGymnaxEnv
 
     layers = [adapter.env]
     while isinstance(layers[-1], GymnaxWrapper):
