@@ -10,10 +10,10 @@ import numpy as np
 from flax import struct
 
 from purejaxppo.config.built_ins import ARGUMENTS, WRAPPERS, built, check_fields
-from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.actions import bounds_of, idle_action, read_action_space
 from purejaxppo.envs.parameters import with_parameters
 from purejaxppo.envs.registry import as_env
+from purejaxppo.envs.sensing import on_keys, sensed
 from purejaxppo.envs.wrapper import Wrapper
 from purejaxppo.speed.keys import derive, draw
 from purejaxppo.trees import is_traced
@@ -197,21 +197,9 @@ def _pushed(queue: Array, newest: Any, axis: int = 0) -> Array:
 
 def _sensed(wrapper: Any, obs: PyTree) -> Collection[str] | None:
     """The keys that the wrapper was given, or else all but the privileged ones."""
-    if (keys := vars(wrapper).get("keys")) is not None or not isinstance(obs, Mapping):
-        return keys
-    secret = getattr(wrapper, "privileged_obs", None) or ()
-    return [name for name in obs if name not in ([secret] if isinstance(secret, str) else secret)]
+    return vars(wrapper).get("keys") or sensed(obs, getattr(wrapper, "privileged_obs", None))
 
 
-def _on_keys(
-    function: Callable, keys: Collection[str] | None, obs: PyTree, *rest: PyTree
-) -> PyTree:
-    """`function` on the arrays of `obs` that `keys` names, or on all. The others are kept."""
-    if not isinstance(obs, Mapping):
-        if keys is not None:
-            raise ValueError(f"keys={keys} is not allowed: the observation is not a dict.")
-        return function(jnp.asarray(obs), *rest)
-    for name in set(keys or ()) - set(obs):
-        raise unknown_name("key of obs", name, obs)
-    chosen = obs if keys is None else keys
-    return {**obs} | {k: function(jnp.asarray(obs[k]), *(x[k] for x in rest)) for k in chosen}
+def _on_keys(function: Callable, keys: Collection[str] | None, *trees: PyTree) -> PyTree:
+    """An environment may give a list or a number, which `function` gets as an array."""
+    return on_keys(lambda x, *rest: function(jnp.asarray(x), *rest), keys, *trees)

@@ -1,7 +1,7 @@
 """`Config.wrappers` in NumPy, around each single environment."""
 
 import collections
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from purejaxppo.envs.host.layers import attribute
 from purejaxppo.envs.host.masks import MASK
+from purejaxppo.envs.sensing import on_keys, sensed
 
 
 class History(gymnasium.Wrapper):
@@ -20,7 +21,7 @@ class History(gymnasium.Wrapper):
         super().__init__(env)
         self._keys, self._past = keys, collections.deque[Any](maxlen=length)
         space = env.observation_space
-        stacked = _on_keys(lambda x: batch_space(x, length), keys, space)
+        stacked = on_keys(lambda x: batch_space(x, length), keys, space)
         self.observation_space = spaces.Dict(stacked) if isinstance(space, Mapping) else stacked
 
     def reset(self, **arguments: Any) -> tuple[Any, dict]:
@@ -34,7 +35,7 @@ class History(gymnasium.Wrapper):
         return self._stacked(obs), *rest
 
     def _stacked(self, obs: Any) -> Any:
-        return _on_keys(lambda _, *past: np.stack(past), self._keys, obs, *self._past)
+        return on_keys(lambda _, *past: np.stack(past), self._keys, obs, *self._past)
 
 
 class Noise(gymnasium.ObservationWrapper):
@@ -44,7 +45,7 @@ class Noise(gymnasium.ObservationWrapper):
         super().__init__(env)
         self._scale, self._keys = np.asarray(scale), _sensed(env) if keys is None else keys
         self._chance, kinds = np.random.default_rng(), list[str]()
-        _on_keys(lambda space: kinds.append(space.dtype.kind), self._keys, env.observation_space)
+        on_keys(lambda space: kinds.append(space.dtype.kind), self._keys, env.observation_space)
         if "f" not in kinds:
             raise ValueError("Noise would do nothing: no observation that it disturbs is a float.")
 
@@ -59,7 +60,7 @@ class Noise(gymnasium.ObservationWrapper):
                 return x
             return x + (self._scale * self._chance.standard_normal(x.shape)).astype(x.dtype)
 
-        return _on_keys(noisy, self._keys, observation)
+        return on_keys(noisy, self._keys, observation)
 
 
 class Delay(gymnasium.Wrapper):
@@ -84,7 +85,7 @@ class Delay(gymnasium.Wrapper):
             return self.env.step(self._queue[0])
         obs, *rest = self.env.step(action)
         self._queue.append(_copied(obs))
-        return _on_keys(lambda _, late: late, self._keys, obs, self._queue[0]), *rest
+        return on_keys(lambda _, late: late, self._keys, obs, self._queue[0]), *rest
 
 
 KINDS = {kind.__name__: kind for kind in (History, Noise, Delay)}
@@ -105,25 +106,9 @@ def _idle(space: Any) -> Any:
 
 
 def _sensed(env: gymnasium.Env) -> list[str] | None:
-    """Of a dict, all keys but the privileged ones."""
-    secret, space = attribute(env, "privileged_obs") or (), env.observation_space
-    if not isinstance(space, Mapping):
-        return None
-    return [name for name in space if name not in ([secret] if isinstance(secret, str) else secret)]
+    return sensed(env.observation_space, attribute(env, "privileged_obs"))
 
 
 def _copied(obs: Any) -> Any:
     """An environment may write its next observation into the same array."""
-    return _on_keys(np.array, None, obs)
-
-
-def _on_keys(function: Callable, keys: Sequence[str] | None, obs: Any, *rest: Any) -> Any:
-    """`function` on the parts of an observation or its space that `keys` names, or on all."""
-    if not isinstance(obs, Mapping):
-        if keys is not None:
-            raise ValueError(f"keys={keys} is not allowed: the observation is not a dict.")
-        return function(obs, *rest)
-    if not set(keys or ()) <= set(obs):
-        raise ValueError(f"keys={keys} is not allowed: the observation has {list(obs)}.")
-    chosen = obs if keys is None else keys
-    return {**obs} | {k: function(obs[k], *(x[k] for x in rest)) for k in chosen}
+    return on_keys(np.array, None, obs)
