@@ -42,19 +42,14 @@ def export(policy: Policy, out: PathLike, *, action_mask: bool | None = None) ->
         )
     # On the host, the weights are plain constants, tied to no device or mesh.
     program = Program.of(jax.device_get(policy), masked)
-    data = _onnx(program) if path.suffix.lower() == ".onnx" else _stablehlo(program)
+    if path.suffix.lower() == ".onnx":
+        require("onnx", extra="onnx")
+        from purejaxppo.deploy.translation import to_onnx
+
+        data = to_onnx(program).SerializeToString()
+    else:
+        exporter = jax.export.export(jax.jit(program.act), platforms=("cpu", "cuda", "tpu"))
+        data = bytes(exporter(*program.arguments).serialize())
     with replacing(path) as partial:
         partial.write_bytes(data)
     return path
-
-
-def _onnx(program: Program) -> bytes:
-    require("onnx", extra="onnx")
-    from purejaxppo.deploy.translation import to_onnx
-
-    return to_onnx(program).SerializeToString()
-
-
-def _stablehlo(program: Program) -> bytes:
-    exporter = jax.export.export(jax.jit(program.act), platforms=("cpu", "cuda", "tpu"))
-    return bytes(exporter(*program.arguments).serialize())

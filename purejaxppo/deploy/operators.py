@@ -6,60 +6,47 @@ It returns the name of the result.
 
 import string
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
 import numpy as np
 from jax import lax
 
 from purejaxppo.deploy.graph import Graph, Value, is_static, unsupported
 
-Validator: TypeAlias = Callable[..., str]
 _END = np.iinfo(np.int64).max
 
 
-def _plain(kind: str) -> Validator:
-    return lambda g, out, *args, **_: g.op(kind, *args)
+def _plain(kind: str, g: Graph, out: Any, *args: Value, **_: Any) -> str:
+    return g.op(kind, *args)
 
 
-def _logical(kind: str) -> Validator:
-    def rule(g: Graph, out: Any, *args: Value, **_: Any) -> str:
-        if out.dtype != bool:
-            raise unsupported(f"the JAX primitive {kind.lower()!r} on integers")
-        return g.op(kind, *args)
-
-    return rule
+def _logical(kind: str, g: Graph, out: Any, *args: Value, **_: Any) -> str:
+    if out.dtype != bool:
+        raise unsupported(f"the JAX primitive {kind.lower()!r} on integers")
+    return g.op(kind, *args)
 
 
-def _ordering(kind: str) -> Validator:
+def _ordering(kind: str, g: Graph, out: Any, x: Value, y: Value, **_: Any) -> str:
     """ONNX does not order booleans."""
-
-    def rule(g: Graph, out: Any, x: Value, y: Value, **_: Any) -> str:
-        if x.dtype != bool:
-            return g.op(kind, x, y)
-        return g.cast(g.op(kind, g.cast(x, np.int32), g.cast(y, np.int32)), bool)
-
-    return rule
+    if x.dtype != bool:
+        return g.op(kind, x, y)
+    return g.cast(g.op(kind, g.cast(x, np.int32), g.cast(y, np.int32)), bool)
 
 
-def _reduction(kind: str) -> Validator:
-    def rule(g: Graph, out: Any, x: Value, *, axes: Any, **_: Any) -> str:
-        if not axes:  # to ONNX, none means all
-            return g.op("Identity", x)
-        if kind == "ReduceSum":
-            return g.op(kind, x, axes, keepdims=0)
-        if x.dtype == bool:
-            return g.cast(g.op(kind, g.cast(x, np.int32), axes=axes, keepdims=0), bool)
-        return g.op(kind, x, axes=axes, keepdims=0)
-
-    return rule
+def _reduction(kind: str, g: Graph, out: Any, x: Value, *, axes: Any, **_: Any) -> str:
+    if not axes:  # to ONNX, none means all
+        return g.op("Identity", x)
+    if kind == "ReduceSum":
+        return g.op(kind, x, axes, keepdims=0)
+    if x.dtype == bool:
+        return g.cast(g.op(kind, g.cast(x, np.int32), axes=axes, keepdims=0), bool)
+    return g.op(kind, x, axes=axes, keepdims=0)
 
 
-def _position(kind: str) -> Validator:
-    def rule(g: Graph, out: Any, x: Value, *, axes: Any, **_: Any) -> str:
-        numbers = g.cast(x, np.int32) if x.dtype == bool else x
-        return g.cast(g.op(kind, numbers, axis=axes[0], keepdims=0), out.dtype)
-
-    return rule
+def _position(kind: str, g: Graph, out: Any, x: Value, *, axes: Any, **_: Any) -> str:
+    numbers = g.cast(x, np.int32) if x.dtype == bool else x
+    return g.cast(g.op(kind, numbers, axis=axes[0], keepdims=0), out.dtype)
 
 
 def _select(g: Graph, out: Any, which: Value, *cases: Value) -> str:
@@ -179,26 +166,26 @@ def _convolution(g: Graph, out: Any, x: Value, kernel: Value, **params: Any) -> 
 
 _SAME_NAME = "abs add atan ceil cos div erf exp floor log mul neg sign sin sqrt sub tanh"
 
-OPERATORS: dict[str, Validator] = {
-    **{name: _plain(name.capitalize()) for name in _SAME_NAME.split()},
-    **{name: _logical(name.capitalize()) for name in ("and", "not", "or", "xor")},
-    "eq": _plain("Equal"),
-    "logistic": _plain("Sigmoid"),
-    "pow": _plain("Pow"),
-    "ge": _ordering("GreaterOrEqual"),
-    "gt": _ordering("Greater"),
-    "le": _ordering("LessOrEqual"),
-    "lt": _ordering("Less"),
-    "max": _ordering("Max"),
-    "min": _ordering("Min"),
-    "argmax": _position("ArgMax"),
-    "argmin": _position("ArgMin"),
-    "reduce_and": _reduction("ReduceMin"),
-    "reduce_max": _reduction("ReduceMax"),
-    "reduce_min": _reduction("ReduceMin"),
-    "reduce_or": _reduction("ReduceMax"),
-    "reduce_prod": _reduction("ReduceProd"),
-    "reduce_sum": _reduction("ReduceSum"),
+OPERATORS: dict[str, Callable[..., str]] = {
+    **{name: partial(_plain, name.capitalize()) for name in _SAME_NAME.split()},
+    **{name: partial(_logical, name.capitalize()) for name in ("and", "not", "or", "xor")},
+    "eq": partial(_plain, "Equal"),
+    "logistic": partial(_plain, "Sigmoid"),
+    "pow": partial(_plain, "Pow"),
+    "ge": partial(_ordering, "GreaterOrEqual"),
+    "gt": partial(_ordering, "Greater"),
+    "le": partial(_ordering, "LessOrEqual"),
+    "lt": partial(_ordering, "Less"),
+    "max": partial(_ordering, "Max"),
+    "min": partial(_ordering, "Min"),
+    "argmax": partial(_position, "ArgMax"),
+    "argmin": partial(_position, "ArgMin"),
+    "reduce_and": partial(_reduction, "ReduceMin"),
+    "reduce_max": partial(_reduction, "ReduceMax"),
+    "reduce_min": partial(_reduction, "ReduceMin"),
+    "reduce_or": partial(_reduction, "ReduceMax"),
+    "reduce_prod": partial(_reduction, "ReduceProd"),
+    "reduce_sum": partial(_reduction, "ReduceSum"),
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda g, out, *args, dimension: g.op("Concat", *args, axis=dimension),
     "conv_general_dilated": _convolution,
