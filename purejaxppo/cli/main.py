@@ -25,18 +25,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return args.command(args) or 0
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except SimulatorError as error:
+    except (SimulatorError, ValueError, OSError) as error:
         if args.traceback:
             raise
         print(f"error: {error}", file=sys.stderr)
-        return 1
+        return 2 if isinstance(error, (ValueError, PermissionError, *_WRONG_PATH)) else 1
     except (MemoryError, RuntimeError) as error:
         if args.traceback or not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
             raise
         print("error: There is not enough memory. Ask for less at a time.", file=sys.stderr)
         return 1
-    except (ValueError, OSError) as error:
-        if args.traceback:
-            raise
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, (ValueError, PermissionError, *_WRONG_PATH)) else 1

@@ -51,10 +51,6 @@ def _is_number(value: Any, low: float = -_LARGEST, high: float = _LARGEST) -> bo
     return real and low <= value <= high
 
 
-def _is_count(value: Any, least: int, most: int) -> bool:
-    return _is_number(value, least, most) and value == int(value)
-
-
 def _is_list(value: Any, of: Callable[[Any], bool]) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str) and all(map(of, value))
 
@@ -85,7 +81,7 @@ def one_of(*choices: str | None) -> Validator:
 
 def count_up_to(most: int, least: int = 1) -> Validator:
     allowed = f"a whole number from {least} to {most:,}"
-    return Validator(allowed, lambda value: _is_count(value, least, most), int)
+    return Validator(allowed, lambda x: _is_number(x, least, most) and x == int(x), int)
 
 
 def _number(low: float, high: float = _LARGEST) -> Validator:

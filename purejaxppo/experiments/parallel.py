@@ -14,6 +14,7 @@ from jax.sharding import PartitionSpec as P
 
 from purejaxppo.experiments import memory
 from purejaxppo.experiments.saving.arrays import Arrays, filled, flattened
+from purejaxppo.experiments.saving.scoring import Scoring
 from purejaxppo.experiments.shelf import Shelf
 from purejaxppo.networks.policy import Policy
 from purejaxppo.train.chunks import LONGEST_CHUNK, advance
@@ -138,6 +139,10 @@ class ParallelRuns:
         """The shapes of one run's policy."""
         return jax.eval_shape(self.learner.policy, self.like)
 
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.policy_like.manner, self.evaluator.opponent, self.evaluator.is_game)
+
     @functools.cached_property
     def for_user(self) -> Callable[[State], tuple[State, Policy]]:
         """The state and its policy as `make_train` gives them: under `vmap`, for several runs."""
@@ -181,7 +186,7 @@ class ParallelRuns:
 
         def on_device(own: PyTree, shared: tuple) -> PyTree:
             if self.width == 1:  # vmap would turn every branch into a select
-                return add_axis(function(_first(own), *shared))
+                return add_axis(function(jax.tree.map(lambda x: x[0], own), *shared))
             own, axes = self._unbatched(own) if isinstance(own, State) else (own, 0)
             return jax.vmap(lambda own: function(own, *shared), (axes,))(own)
 
@@ -215,7 +220,3 @@ class ParallelRuns:
 
     def _fetched(self, tree: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[: self.size], jax.device_get(tree))
-
-
-def _first(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: x[0], tree)

@@ -4,7 +4,6 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterator
-from typing import Self
 
 from tqdm import tqdm
 
@@ -21,8 +20,8 @@ class Progress:
             tqdm.write(text)
             sys.stdout.flush()
 
-    def start(self, done: int, total: int) -> Self:
-        """In environment steps. Use it in a `with`."""
+    def start(self, done: int, total: int) -> None:
+        """In environment steps. `close` must follow."""
         self._first, self.done, self._total = done, done, total
         self._began, self._said = time.monotonic(), -_LINE_EVERY
         self._note, self._pending = "", False
@@ -31,7 +30,6 @@ class Progress:
             self._bar = tqdm(
                 total=total, initial=done, bar_format=form, file=sys.stdout, dynamic_ncols=True
             )
-        return self
 
     def update(self, done: int, note: str) -> None:
         gained, self.done, self._note, self._pending = done - self.done, done, note, True
@@ -48,12 +46,6 @@ class Progress:
         began = time.monotonic()
         yield
         self._began += time.monotonic() - began
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         if self._bar is not None:

@@ -16,7 +16,6 @@ from purejaxppo.experiments.progress import Progress, count_of
 from purejaxppo.experiments.runs.recorder import Recorder
 from purejaxppo.experiments.runs.result import Result, joined
 from purejaxppo.experiments.saving.folder import Manifest, way_to_resume
-from purejaxppo.experiments.saving.scoring import Scoring
 from purejaxppo.train.scores import Score
 from purejaxppo.train.state import State
 from purejaxppo.types import Evaluation, Metrics
@@ -48,7 +47,7 @@ class RunLoop(Loop):
 
     def run(self) -> Result:
         self._progress.start(self.done * self._size, self.cfg.num_updates * self._size)
-        with self._progress, self.trained(self._manifest.checkpoint_every):
+        with contextlib.closing(self._progress), self.trained(self._manifest.checkpoint_every):
             self._progress.close()
             self.save()
             diverged = [self._manifest.seed + int(x) for x in self.parallel.diverged(self.state)]
@@ -79,7 +78,7 @@ class RunLoop(Loop):
             self._metrics.append(metrics)
         if self.evaluation is not None:
             self._offer_as_best(self.evaluation)
-            name = f"{self.cfg.score or 'return'} with {self._scoring().words}"
+            name = f"{self.cfg.score or 'return'} with {self.parallel.scoring.words}"
             self._shown[f"evaluation {name}"] = self._as_text(self.evaluation)
             if self._keep_metrics:
                 self._evals.append(jax.tree.map(lambda x: x[:, None], self.evaluation))
@@ -108,7 +107,7 @@ class RunLoop(Loop):
         is_new, evaluation = self.evaluation is None, self.evaluate()
         if is_new and self.cfg.eval_every and self.done % self.cfg.eval_every:
             self._offer_as_best(evaluation)
-        score, scoring = Score.of(evaluation, self.cfg.score), self._scoring()
+        score, scoring = Score.of(evaluation, self.cfg.score), self.parallel.scoring
         with hosts.together():
             if self._recorder:
                 self._recorder.finish(self.done, score, scoring)
@@ -117,9 +116,6 @@ class RunLoop(Loop):
             f"Evaluation: {self.cfg.score or 'return'} {self._as_text(evaluation)} over "
             f"{count_of(self.cfg.eval_episodes, 'episode')}{each}, with {scoring.words}."
         )
-
-    def _scoring(self) -> Scoring:
-        return Scoring.of(self.parallel.evaluator, self.parallel.policy_like)
 
     def _as_text(self, evaluation: Evaluation) -> str:
         broken = f" ({count:,} broken)" if (count := evaluation.broken.sum()) else ""

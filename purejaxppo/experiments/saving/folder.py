@@ -112,20 +112,16 @@ def write_run(folder: Path, cfg: Config, manifest: Manifest) -> None:
 def refuse_if_taken(folder: Path, names: Sequence[str] = _RUN_FILES) -> None:
     """`names` are about to be written there."""
     if _holds_run(folder):
-        way = resume_command(folder)
+        own_parts = []
         with contextlib.suppress(ValueError):
-            way = way_to_resume(folder, read_run(folder)[1].own_parts)
+            own_parts = read_run(folder)[1].own_parts
         raise ValueError(
             f"{folder} already holds a run. To start again, delete it or choose another folder. "
-            f"To go on: {way}"
+            f"To go on: {way_to_resume(folder, own_parts)}"
         )
     for name in names:
         if (folder / name).exists():
             raise ValueError(f"This would overwrite {folder / name}: choose another folder.")
-
-
-def resume_command(folder: Path) -> str:
-    return shlex.join(["purejaxppo", "resume", str(folder)])
 
 
 def way_to_resume(folder: Path, own_parts: Sequence[str]) -> str:
@@ -135,7 +131,7 @@ def way_to_resume(folder: Path, own_parts: Sequence[str]) -> str:
     if set(own_parts) - {"env"}:
         return from_python
     flag = " --env package.module:Name" if own_parts else ""
-    return f"{resume_command(folder)}{flag}, or {from_python}"
+    return f"purejaxppo resume {shlex.quote(str(folder))}{flag}, or {from_python}"
 
 
 def discard_unstarted(folder: Path) -> None:

@@ -2,14 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from purejaxppo.experiments.saving.folder import EVALUATION
 from purejaxppo.files import write_text
-from purejaxppo.networks.policy import Policy
-from purejaxppo.train.evaluator import Evaluator
 from purejaxppo.train.scores import Score
 
 
@@ -17,10 +15,6 @@ class Scoring(NamedTuple):
     actions: str  # such as "sampled actions"
     opponent: str | None = None
     is_game: bool = False  # in which policies can play each other
-
-    @classmethod
-    def of(cls, evaluator: Evaluator, policy: Policy) -> Self:
-        return cls(policy.manner, evaluator.opponent, evaluator.is_game)
 
     @property
     def words(self) -> str:

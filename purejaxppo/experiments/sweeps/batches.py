@@ -12,7 +12,6 @@ from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.experiments.saving.arrays import prefixed, under
 from purejaxppo.experiments.saving.checkpoints import Checkpoint
 from purejaxppo.experiments.saving.restoring import restored
-from purejaxppo.experiments.saving.scoring import Scoring
 from purejaxppo.experiments.sweeps.groups import Group
 from purejaxppo.experiments.sweeps.plan import Plan
 from purejaxppo.experiments.sweeps.store import Store
@@ -86,5 +85,4 @@ class BatchLoop(Loop):
             "steps": np.tile(self._thinned.ends * cfg.steps_per_update, (parallel.size, 1)),
         } | prefixed("policy", parallel.policies(self.state))
         arrays = {name: x[: len(self._runs)] for name, x in outcome.items()}
-        scoring = Scoring.of(parallel.evaluator, parallel.policy_like)
-        self._store.add(self._runs, list(means), scoring, arrays)
+        self._store.add(self._runs, list(means), parallel.scoring, arrays)

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import pandas as pd
-
 from purejaxppo.experiments.comparing.tables import as_csv
 from purejaxppo.experiments.saving.folder import BEST, CHECKPOINTS, POLICY, Manifest, write_run
 from purejaxppo.experiments.saving.policies import write_policy
@@ -13,8 +11,8 @@ from purejaxppo.files import write_text
 
 
 def write_report(folder: Path, result: Sweep, own_parts: list[str], swept: bool) -> None:
-    _write_table(folder / RUNS, result.runs())
-    _write_table(folder / SUMMARY, result.summary())
+    write_text(folder / RUNS, as_csv(result.runs()))
+    write_text(folder / SUMMARY, as_csv(result.summary()))
     # As a run's folder, which every command takes. If the user has trained it on, it is theirs.
     if result.has_best and not (folder / BEST / CHECKPOINTS).exists():
         best = result.best
@@ -25,7 +23,3 @@ def write_report(folder: Path, result: Sweep, own_parts: list[str], swept: bool)
     result.plot(folder / CURVES)
     if swept:
         result.plot_sensitivity(folder / SENSITIVITY)
-
-
-def _write_table(path: Path, table: pd.DataFrame) -> None:
-    write_text(path, as_csv(table))

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -111,28 +111,23 @@ def sweep(
         objects = {env: objects.get(env) for env in plan.bases}
 
         shown = Progress(progress)
-        with _saying_how_to_go_on(shown, None if scratch else folder):
+        try:
             with store.growing_to(plan, numbers, record):
                 groups = make_groups(plan, objects, parts)
                 for group in groups:  # every mistake shows before the first compilation
                     check_one_fits(group, budget)
                 _train(plan, groups, store, shown, max_batch, budget)
             store.keep_standings(rank(groups, store))
+        except (KeyboardInterrupt, SystemExit, SimulatorError):
+            if not scratch and (folder / SWEEP).exists():
+                way = way_to_go_on(folder)
+                shown.say(f"Stopped. All that was trained is saved in {folder}. {way}")
+            raise
         result = Sweep(plan, lambda: groups, store)
         if out is not None:
             first_is_own = ["env"] * (next(iter(objects.values())) is not None)
             write_report(folder, result, sorted({*own_parts, *first_is_own}), bool(plan.names))
         return result
-
-
-@contextlib.contextmanager
-def _saying_how_to_go_on(shown: Progress, folder: Path | None) -> Iterator[None]:
-    try:
-        yield
-    except (KeyboardInterrupt, SystemExit, SimulatorError):
-        if folder and (folder / SWEEP).exists():
-            shown.say(f"Stopped. All that was trained is saved in {folder}. {way_to_go_on(folder)}")
-        raise
 
 
 def _train(
@@ -157,7 +152,8 @@ def _train(
     text = f"{count_of(plan.size, 'run')} in {count_of(len(groups), 'program')}, on {devices}."
     text += f" Already finished: {len(store.outcomes):,}." * bool(store.outcomes)
     shown.say(text + " Compiling comes first." * (len(store.outcomes) < plan.size))
-    with shown.start(*(sum(steps(run, x) for run in range(plan.size)) for x in (True, False))):
+    shown.start(*(sum(steps(run, x) for run in range(plan.size)) for x in (True, False)))
+    with contextlib.closing(shown):
         for group in groups:
             runs = [run for cell in group.overrides for run in plan.runs(cell)]
             if not (todo := [run for run in runs if run not in store.outcomes]):

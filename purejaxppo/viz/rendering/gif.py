@@ -1,6 +1,5 @@
 """Captioned frames, written as they come: `Image.save` would hold them all until the last."""
 
-import functools
 from collections.abc import Iterable
 from typing import BinaryIO
 
@@ -16,6 +15,7 @@ CAPTION_HEIGHT = 24
 _SHORTEST, _LONGEST = 20, 100
 _PAUSE = 1000  # on the last frame, so that the ending can be seen before the loop starts again
 _TRAILER = b";"
+_FONT = ImageFont.load_default(14)
 
 
 def write_gif(file: BinaryIO, episode: Iterable[Frame], painter: Painter) -> Frame:
@@ -52,11 +52,6 @@ def _captioned(picture: Image.Image, moment: Frame) -> Image.Image:
     frame.paste(picture)
     pen, top = ImageDraw.Draw(frame), picture.height + 3
     total = f"{moment.episode_return:z,.2f}".removesuffix(".00")
-    pen.text((8, top), f"step {moment.step:,}", PAPER, _font())
-    pen.text((frame.width // 2 - 20, top), f"return {total}", PAPER, _font())
+    pen.text((8, top), f"step {moment.step:,}", PAPER, _FONT)
+    pen.text((frame.width // 2 - 20, top), f"return {total}", PAPER, _FONT)
     return frame
-
-
-@functools.cache
-def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(14)

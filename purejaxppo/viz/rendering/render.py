@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import html
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,10 @@ from purejaxppo.envs.registry import full_name
 from purejaxppo.files import PathLike, replacing
 from purejaxppo.networks.policy import Policy, check_single
 from purejaxppo.speed.keys import as_key
-from purejaxppo.train.collectors.base import Frame
 from purejaxppo.train.collectors.choice import for_policy
 from purejaxppo.train.evaluation import acting, check_fit
 from purejaxppo.viz.rendering.gif import write_gif
-from purejaxppo.viz.rendering.painters import Painter, as_drawn, painter_for, physics_of
+from purejaxppo.viz.rendering.painters import as_drawn, painter_for, physics_of
 from purejaxppo.viz.rendering.strip import write_strip
 
 DEFAULT_MAX_STEPS = 2_500  # Freeway's limit, the longest of the environments that have pictures
@@ -99,8 +98,12 @@ def render(
     drawn, episode = as_drawn(collector.task.env_at(params), frames)
     memory = io.BytesIO()
     with contextlib.closing(frames):  # type: ignore[type-var]
-        if path is None or suffix in _PICTURES:
-            last = _write_pictures(path, memory, episode, painter_for(drawn))
+        if path is None:
+            last = write_gif(memory, episode, painter_for(drawn))
+        elif suffix in _PICTURES:
+            painter = painter_for(drawn)
+            with replacing(path) as partial, partial.open("wb") as file:
+                last = _PICTURES[suffix](file, episode, painter)
         elif (physics := physics_of(drawn)) is None:
             raise ValueError(
                 f"Cannot record to {str(out)!r}: a page needs a brax environment with a physics "
@@ -111,15 +114,6 @@ def render(
 
             last = write_page(path, episode, physics)
     return Recording(path, last.episode_return, last.step, last.cut, memory.getvalue())
-
-
-def _write_pictures(
-    path: Path | None, memory: io.BytesIO, episode: Iterator[Frame], painter: Painter
-) -> Frame:
-    if path is None:
-        return write_gif(memory, episode, painter)
-    with replacing(path) as partial, partial.open("wb") as file:
-        return _PICTURES[path.suffix.lower()](file, episode, painter)
 
 
 def _training_env(policy: Policy) -> str:
