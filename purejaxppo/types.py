@@ -5,7 +5,7 @@ In shapes, T is the rollout's steps, B is instances times agents, and L is a min
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from flax import struct
 Array: TypeAlias = jax.Array
 PyTree: TypeAlias = Any
 Scalars: TypeAlias = dict[str, Array]
+AnySteps = TypeVar("AnySteps", bound="Steps")
 
 
 class TimeStep(struct.PyTreeNode):

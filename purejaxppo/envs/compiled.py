@@ -35,7 +35,7 @@ from purejaxppo.envs.tracing import traceable
 from purejaxppo.envs.wrapper import Wrapper, layers
 from purejaxppo.envs.wrappers import History, peeled
 from purejaxppo.speed.keys import split, streams
-from purejaxppo.trees import add_axis, all_finite, select, zeros_like
+from purejaxppo.trees import add_axis, all_finite, select, take, zeros_like
 from purejaxppo.types import Array, PyTree, Scalars, TimeStep
 
 # An accelerator rounds the factors of a product by default. That suits a network, but not physics.
@@ -230,7 +230,7 @@ class CompiledTask(Task):
     ) -> tuple[PyTree, TimeStep]:
         env = self._played(params, at_limit)
         with jax.default_matmul_precision(_PRECISION):
-            result = env.step(key, state, action if self._agents else jax.tree.map(_first, action))
+            result = env.step(key, state, action if self._agents else take(action, 0))
         state, now = self._checked(result, "step")
         if self._apart or now.player is not None:
             now = now.replace(info=now.info | {f"return_{i}": x for i, x in enumerate(now.reward)})
@@ -291,7 +291,3 @@ class CompiledTask(Task):
 
         obstacles = traceable(values, trace)
         return {name: x for name, x in values.items() if obstacles[name] is None}, obstacles
-
-
-def _first(x: Array) -> Array:
-    return x[0]

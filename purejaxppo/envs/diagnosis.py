@@ -13,7 +13,7 @@ from purejaxppo.envs import actions
 from purejaxppo.envs.compiled import CompiledTask, Instance
 from purejaxppo.envs.registry import as_env
 from purejaxppo.speed.keys import split, streams
-from purejaxppo.types import Array, PyTree, Scalars, TimeStep
+from purejaxppo.types import Array, PyTree, TimeStep
 
 _EPISODES = 16
 
@@ -65,9 +65,9 @@ def _player(task: CompiledTask, num_steps: int) -> Callable[[int], Played]:
     """Plays the same starts, with actions from any seed but 0."""
 
     def step(before: Instance, keys: tuple[Array, Array]) -> tuple[Instance, Played]:
-        after, now = task.step(
-            keys[0], before, random_action(task, keys[1], before, task.params), task.params
-        )
+        rows, bounds = task.num_agents, task.bounds(task.params)
+        action = actions.random_action(task.actions, keys[1], rows, before.action_mask, bounds)
+        after, now = task.step(keys[0], before, action, task.params)
         return after, Played(after, now)
 
     def episode(key: Array, action_key: Array) -> Played:
@@ -90,11 +90,6 @@ def _small_parts(states: PyTree) -> list[Array]:
     """Enough to find a counter. A whole world for each step might not fit in memory."""
     numbers = (x for x in jax.tree.leaves(states) if jnp.issubdtype(x.dtype, jnp.number))
     return [x for x in numbers if x.ndim == 1]
-
-
-def random_action(task: CompiledTask, key: Array, instance: Instance, params: Scalars) -> Array:
-    rows, bounds = task.num_agents, task.bounds(params)
-    return actions.random_action(task.actions, key, rows, instance.action_mask, bounds)
 
 
 def _faults(task: CompiledTask, played: Played, again: Played) -> Iterator[str]:

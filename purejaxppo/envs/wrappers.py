@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -26,8 +27,14 @@ def _static(default: Any = dataclasses.MISSING) -> Any:
     return struct.field(pytree_node=False, default=default, kw_only=True)
 
 
+class _BuiltIn(Wrapper):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class History(Wrapper):
+class History(_BuiltIn):
     """The last `length` observations along a new first axis, oldest first.
 
     An episode starts filled with its first observation. Of a dict, `keys` chooses those to stack.
@@ -38,9 +45,6 @@ class History(Wrapper):
 
     stateful = True
     observation_space = None
-
-    def __post_init__(self) -> None:
-        _validate(self)
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         state, first = self.env.reset(key)
@@ -56,7 +60,7 @@ class History(Wrapper):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Noise(Wrapper):
+class Noise(_BuiltIn):
     """Gaussian noise of deviation `scale`, a number or an array, on observations that are floats.
 
     Of a dict, `keys` chooses those to disturb. By default they are all but the privileged ones.
@@ -68,7 +72,7 @@ class Noise(Wrapper):
     observation_space = None
 
     def __post_init__(self) -> None:
-        _validate(self)
+        super().__post_init__()
         if not is_traced(self.scale):
             scale = np.array(ARGUMENTS["Noise"]["scale"].apply("Noise's scale", self.scale), float)
             object.__setattr__(self, "scale", scale if scale.ndim else scale.item())
@@ -95,7 +99,7 @@ class Noise(Wrapper):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Delay(Wrapper):
+class Delay(_BuiltIn):
     """Each action takes effect `steps` steps late, or with `of="obs"` each observation arrives so.
 
     Until then, the action is the middle of a Box or the first choice, and the observation is the
@@ -106,9 +110,6 @@ class Delay(Wrapper):
     of: str = _static("action")
 
     stateful = True
-
-    def __post_init__(self) -> None:
-        _validate(self)
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         state, first = self.env.reset(key)
@@ -160,7 +161,8 @@ def peeled(env: Any) -> tuple[Any, tuple]:
 def completed(wrappers: Sequence[Mapping], env_params: Mapping[str, Any]) -> tuple[tuple, dict]:
     """`wrappers` with all arguments checked and given, and the `env_params` that are not theirs."""
     own, theirs = _parted(env_params, wrappers)
-    return peeled(wrapped(_Nothing(), theirs, wrappers))[1], own
+    nothing = SimpleNamespace(action_space=None, reset=None, step=None)  # for a simulator
+    return peeled(wrapped(nothing, theirs, wrappers))[1], own
 
 
 def _parted(env_params: Mapping[str, Any], wrappers: Sequence[Mapping]) -> tuple[dict, dict]:
@@ -170,19 +172,8 @@ def _parted(env_params: Mapping[str, Any], wrappers: Sequence[Mapping]) -> tuple
     return {k: v for k, v in env_params.items() if k not in theirs}, theirs
 
 
-class _Nothing:
-    """An environment's place, for wrappers that will go around one outside JAX."""
-
-    action_space = reset = step = None
-
-
 def is_built_in(env: Any) -> bool:
     return type(env) in _KINDS.values()
-
-
-def _validate(wrapper: Wrapper) -> None:
-    Wrapper.__post_init__(wrapper)
-    check_fields(wrapper)
 
 
 def _time_axis(env: Wrapper) -> int:

@@ -212,7 +212,10 @@ def _traced_once(learner: Learner) -> tuple[Learner, list[str]]:
         try:
             states = jax.eval_shape(first_update)[:2]
         except Exception as error:
-            if not _expects_more(learner.task, error):
+            # A simulator has yet to show its `info`, so it is taken to have what is looked up.
+            missing = error if isinstance(error, KeyError) else error.__cause__
+            name = missing.args[0] if isinstance(missing, KeyError) and missing.args else None
+            if not (isinstance(name, str) and learner.task.expect(name)):
                 raise
             return trace(names)
         before, after = ({*x.settings, *x.env_params} for x in states)
@@ -220,10 +223,3 @@ def _traced_once(learner: Learner) -> tuple[Learner, list[str]]:
 
     hooks = learner.hooks.only(traceable(learner.hooks.settings, trace))
     return dataclasses.replace(learner, hooks=hooks, changing=changing), sorted(reading)
-
-
-def _expects_more(task: Task, error: Exception) -> bool:
-    """A simulator has yet to show its `info`, so it is taken to have what an extension looks up."""
-    missing = error if isinstance(error, KeyError) else error.__cause__
-    name = missing.args[0] if isinstance(missing, KeyError) and missing.args else None
-    return isinstance(name, str) and task.expect(name)

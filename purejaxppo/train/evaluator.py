@@ -6,7 +6,6 @@ from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, derive
 from purejaxppo.train import league
 from purejaxppo.train.collectors.choice import for_training
-from purejaxppo.train.collectors.playout import no_evaluation
 from purejaxppo.train.evaluation import check_fit
 from purejaxppo.train.learner import Learner
 from purejaxppo.train.state import State
@@ -24,10 +23,8 @@ class Evaluator:
         self._learner, self.collector, cfg = learner, learner.collector, learner.cfg
         if fixed := cfg.eval_env_params:
             changed = cfg.replace(env_params={**cfg.env_params, **fixed})
-            given = cfg.env if env is None else env
-            self.collector = for_training(
-                changed, given, learner.task.randomize, fixed, learner.task
-            )
+            given, task = cfg.env if env is None else env, learner.task
+            self.collector = for_training(changed, given, task.randomize, fixed, task)
         self.match = league.Match(self._match, self.collector)
         # Against itself, a policy's mean return in a game of turns says nothing.
         self.opponent = "random" if learner.task.in_turns else cfg.eval_opponent
@@ -38,8 +35,7 @@ class Evaluator:
         cfg = self._learner.cfg
         if cfg.eval_every is None:
             return None
-        shape = cfg.num_updates // cfg.eval_every, cfg.eval_episodes
-        return no_evaluation(self.collector.task, shape)
+        return self.collector.no_evaluation((cfg.num_updates // cfg.eval_every, cfg.eval_episodes))
 
     def __call__(self, state: State) -> Evaluation:
         key = derive(as_key(state.key), _EVALUATION_STREAM)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +19,8 @@ from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import derive
 from purejaxppo.train.state import State
 from purejaxppo.trees import zeros_like
-from purejaxppo.types import Array, Batch, Metrics, Outputs, PyTree, Rollout, Scalars, Steps
+from purejaxppo.types import AnySteps, Array, Batch, Metrics, Outputs, PyTree, Rollout, Scalars
 
-AnySteps = TypeVar("AnySteps", bound=Steps)
 Set = Callable[..., State]  # `learner.set`
 
 # What each method is given, and what it returns.

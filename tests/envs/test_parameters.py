@@ -9,8 +9,8 @@ from mujoco import mjx
 
 from purejaxppo import evaluate, load_policy, make_env, make_learner, resume, run
 from purejaxppo.config.mappings import BRAX_NAMES
+from purejaxppo.envs.actions import random_action
 from purejaxppo.envs.compiled import CompiledTask
-from purejaxppo.envs.diagnosis import random_action
 from purejaxppo.envs.registry import names
 from purejaxppo.envs.suites.physics import changed_model, read
 from tests.helpers import KEY, assert_close, assert_same, small
@@ -24,7 +24,10 @@ def without_effect(env, steps, episodes):
 
     def play(params, key):
         def step(instance, key):
-            action = random_action(task, jax.random.fold_in(key, 1), instance, params)
+            legal = instance.action_mask, task.bounds(params)
+            action = random_action(
+                task.actions, jax.random.fold_in(key, 1), task.num_agents, *legal
+            )
             instance, now = task.step(key, instance, action, params)
             return instance, (now.obs, now.reward, now.terminated, now.truncated, now.info)
 

@@ -267,7 +267,7 @@ def test_breakout_ends_on_the_lost_ball(gif):
 
 
 def test_mistakes_are_named_before_the_episode_is_compiled(counter, gif, monkeypatch):
-    monkeypatch.delattr("purejaxppo.train.collectors.playout._start")
+    monkeypatch.delattr("purejaxppo.train.collectors.compiled.Compiled._started")
     batch = jax.tree.map(lambda x: np.stack([x, x]), counter)
     for cure, policy, out, more in [
         (r"\.gif, or for brax in \.html", counter, gif.with_suffix(".mp4"), {"env": Shown()}),

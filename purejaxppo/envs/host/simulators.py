@@ -134,8 +134,8 @@ class Simulators:
             over, terminated = done, np.array(terminated, bool)
         else:
             broken = (broken | _not_finite(last) | _not_finite(numbers[:, :LENGTH])) & ~idle
-            numbers = _zeroed(np.nan_to_num(numbers, posinf=0, neginf=0), broken | idle)
-            last = _zeroed(last, broken | idle)
+            numbers = _where(broken | idle, None, np.nan_to_num(numbers, posinf=0, neginf=0))
+            last = _where(broken | idle, None, last)
             totals = self._totals + numbers
             over, terminated = done | broken, np.logical_or(terminated, broken | idle)
         if SO_FAR in info:
@@ -157,7 +157,7 @@ class Simulators:
         if self._mode is AutoresetMode.NEXT_STEP:
             self._idle = done
         if np.count_nonzero(over):
-            self._totals = _zeroed(totals, whole)
+            self._totals = _where(whole, None, totals)
             if self._once:
                 self.rest(whole)
             if self._mode is AutoresetMode.DISABLED:
@@ -186,7 +186,7 @@ class Simulators:
     def _show(self, obs: Any, mask: Any, start: Any, checked: bool = False) -> None:
         if not (checked or _all_finite(obs)):
             bad = _not_finite(obs)
-            obs, self._spoilt = _zeroed(obs, bad), self._spoilt | bad
+            obs, self._spoilt = _where(bad, None, obs), self._spoilt | bad
         if mask is None and self._ask_for_masks:
             mask = self._mask({MASK: self._call(self._ask_for_masks, obs)})
         self.before = Before(obs, mask, start)
@@ -349,16 +349,9 @@ def _not_finite(tree: Any) -> np.ndarray:
 
 
 def _where(rows: np.ndarray, chosen: Any, other: Any) -> Any:
+    """Without `chosen`, those rows are zeros."""
     if isinstance(other, Mapping):
-        return {name: _where(rows, chosen[name], x) for name, x in other.items()}
+        return {name: _where(rows, chosen and chosen[name], x) for name, x in other.items()}
     result = other.copy()
-    result[rows] = chosen[rows]
-    return result
-
-
-def _zeroed(tree: Any, rows: np.ndarray) -> Any:
-    if isinstance(tree, Mapping):
-        return {name: _zeroed(x, rows) for name, x in tree.items()}
-    result = tree.copy()
-    result[rows] = 0
+    result[rows] = 0 if chosen is None else chosen[rows]
     return result

@@ -50,9 +50,7 @@ class Source:
     def vector(self, count: int, drawn: bool) -> VectorEnv:
         """With `drawn`, they render in the mode "rgb_array"."""
         changes = as_data(self.wrappers), self.action_repeat
-        together = vectors.in_this_process
-        if self.vectorization_mode == "async":
-            together = vectors.in_workers
+        together = vectors.in_workers if self.vectorization_mode == "async" else vectors.in_sequence
         return together(functools.partial(_wrapped, self.single(drawn), *changes), count)
 
     @contextlib.contextmanager

@@ -20,7 +20,7 @@ _A_PROCESS, _A_SIMULATOR = 2**24, 2**10  # bytes, at least
 _TELLING = 2**25  # bytes. Less growth than this says little about the simulators
 
 
-def in_this_process(make: Make, count: int) -> VectorEnv:
+def in_sequence(make: Make, count: int) -> VectorEnv:
     check_room(count, _A_SIMULATOR)
     with contextlib.ExitStack() as unfinished:
         made = map(unfinished.enter_context, _within_memory(make, count))

@@ -60,18 +60,13 @@ def load_policy(
     needs them again as `agent`. `trust` lets the folder give its environment any text, which a
     suite may take for a file or a module.
     """
-    path = policy_file(as_folder(folder), best)
-    return read_policy(path, seed, agent, FLAG.apply("trust", trust))[0]
-
-
-def policy_file(folder: Path, best: bool) -> Path:
-    path = folder / (BEST_POLICY if best else POLICY)
+    path = (folder := as_folder(folder)) / (BEST_POLICY if best else POLICY)
     if not path.is_file():
         cfg, _ = read_run(folder)
         if best and cfg.eval_every is None:
             raise ValueError(f"{folder} has no best policy: that needs eval_every in training.")
         raise ValueError(f"{folder} has saved no {path.name} yet: wait for the run, or resume it.")
-    return path
+    return read_policy(path, seed, agent, FLAG.apply("trust", trust))[0]
 
 
 def write_policies(

@@ -1,6 +1,6 @@
 """From what a collector recorded to a `Rollout` and its episodes' count, or to an `Evaluation`."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,7 @@ from purejaxppo.networks.policy import Carry, Policy
 from purejaxppo.train.collectors.actor import Decision, Seen
 from purejaxppo.train.collectors.explosions import without_explosions
 from purejaxppo.trees import add_axis, fold, select, take, zeros_like
-from purejaxppo.types import Array, Evaluation, PyTree, Report, Rollout, Scalars, Steps, TimeStep
-
-AnySteps = TypeVar("AnySteps", bound=Steps)
+from purejaxppo.types import AnySteps, Array, Evaluation, PyTree, Report, Rollout, Scalars, TimeStep
 
 
 class Record(NamedTuple):

@@ -31,12 +31,8 @@ class Frame(NamedTuple):
     last: bool
     cut: bool
 
-    @classmethod
-    def of(cls, instance: Any, step: int, so_far: float, ended: Any, cut: Any) -> "Frame":
-        return cls(instance, int(step), float(so_far), bool(ended or cut), bool(cut))
 
-
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class Collector(abc.ABC):
     cfg: Config
     task: Task
@@ -74,6 +70,12 @@ class Collector(abc.ABC):
         actor = self.actor(policy) if opponent is None else self.versus(policy, opponent, params)
         played = self.played(actor, params, key, episodes, max_steps)
         return as_evaluation(played, against=opponent is not None)
+
+    def no_evaluation(self, shape: tuple[int, ...]) -> Evaluation:
+        zeros, never = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, bool)
+        agents = jnp.zeros((*shape, self.task.num_seats), jnp.float32)
+        info = dict.fromkeys(self.task.info_names, zeros)
+        return Evaluation(zeros, jnp.zeros(shape, jnp.int32), never, never, agents, info)
 
     # Who acts, and what the rollout's rows are
 

@@ -1,6 +1,7 @@
 """The collector for environments in JAX: a scan over instances that are stepped under `vmap`."""
 
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +12,15 @@ from purejaxppo.envs.compiled import CompiledTask, Instance
 from purejaxppo.networks.policy import Carry
 from purejaxppo.speed.keys import split, streams
 from purejaxppo.speed.resets import ResetPool
-from purejaxppo.train.collectors import playout
-from purejaxppo.train.collectors.actor import Actor
+from purejaxppo.train.collectors.actor import Actor, Seen
 from purejaxppo.train.collectors.assemble import Record
-from purejaxppo.train.collectors.base import Collector, Frame
+from purejaxppo.train.collectors.base import DEFAULT_MAX_STEPS, Collector, Frame
 from purejaxppo.train.state import Episodes
-from purejaxppo.trees import select, zeros_like
-from purejaxppo.types import Array, Evaluation, PyTree, Scalars
+from purejaxppo.trees import select, take, zeros_like
+from purejaxppo.types import Array, Evaluation, PyTree, Scalars, TimeStep
 
 _NEVER = 2**31 - 1
+_first = jax.jit(lambda tree: take(tree, 0))
 
 
 class Instances(struct.PyTreeNode):
@@ -30,6 +31,16 @@ class Instances(struct.PyTreeNode):
     episode_return: Array  # so far
     episode_info: Scalars  # each summed so far
     deadline: Array | None  # where `stagger_starts` cuts the first episode
+
+
+class Playout(NamedTuple):
+    """One episode for each instance, played for a score or for pictures."""
+
+    key: Array
+    current: Instance
+    memory: Carry
+    result: Evaluation  # so far
+    running: Array
 
 
 class Compiled(Collector):
@@ -52,14 +63,14 @@ class Compiled(Collector):
         def step(instances: Instances, memory: Carry, fresh: Instance, chance: tuple) -> tuple:
             noise, keys = chance
             instances = self._restarted(instances, fresh, params)
-            seen = playout.seen(instances.current)
+            seen = _seen(instances.current)
             decision, memory = actor.act(seen, memory, noise)
             instances, *outcome = self._stepped(keys, instances, decision.action, params)
             return instances, memory, Record(seen, decision._replace(action=None), *outcome)
 
         first, steps, count = episodes.instances, self.cfg.num_steps, len(episodes.instances.done)
         action_key, step_key, reset_key = streams(own_key(key), 3)
-        noise = actor.noise(action_key, (steps,), playout.seen(first.current))
+        noise = actor.noise(action_key, (steps,), _seen(first.current))
         starts = ResetPool(lambda key: self.task.reset(key, params), reset_key, count, steps)
         return starts.scan(step, first, episodes.memory, (noise, split(step_key, (steps, count))))
 
@@ -89,10 +100,69 @@ class Compiled(Collector):
         instances = Instances(last, done, total, info, deadline)
         return instances, after, (total, last.time, info), ended, last.broken
 
+    @jax.jit(static_argnums=(0, 4, 5))
     def played(
         self, actor: Actor, params: Scalars, key: Array, episodes: int, max_steps: int | None
     ) -> Evaluation:
-        return playout.played(self.task, actor, params, key, episodes, max_steps)
+        actor, params = jax.lax.stop_gradient((actor, params))
+        limit = self.task.limit(params)
+        stop_at = max_steps or jnp.maximum(DEFAULT_MAX_STEPS, 0 if limit is None else limit)
+        return jax.lax.while_loop(
+            lambda now: now.running.any(),
+            lambda now: self._decided(actor, params, stop_at, now)[0],
+            self._started(actor, params, key, episodes),
+        ).result
 
     def frames(self, actor: Actor, params: Scalars, key: Array, max_steps: int) -> Iterator[Frame]:
-        return playout.frames(self.task, actor, params, key, max_steps)
+        """The first state, and that after each of the environment's steps. Only one is held."""
+        now = self._started(actor, params, key, 1)
+        yield (frame := Frame(_first(now.current), 0, 0.0, False, False))
+        while True:
+            now, each = self._moments(actor, params, max_steps, now)
+            for instance, result, running in each:
+                # What is not finite cannot be drawn, so the last good state stands in for it.
+                shown, so_far = frame.instance if result.broken else instance, float(result.returns)
+                yield (
+                    frame := Frame(
+                        shown, int(result.lengths), so_far, not running, bool(result.cut)
+                    )
+                )
+                if frame.last:
+                    return
+
+    @jax.jit(static_argnums=0)
+    def _moments(self, actor: Actor, params: Scalars, stop_at: int, now: Playout) -> tuple:
+        last, after = self._decided(actor, params, stop_at, now)
+        each = map(after, range(self.task.action_repeat))
+        return last, [_first((x.current, x.result, x.running)) for x in each]
+
+    @jax.jit(static_argnums=(0, 4))
+    def _started(self, actor: Actor, params: Scalars, key: Array, count: int) -> Playout:
+        key, reset_key = streams(key, 2)
+        first = jax.vmap(self.task.reset, (0, None))(split(reset_key, (count,)), params)
+        result = self.no_evaluation((count,))
+        return Playout(key, first, actor.initial_memory(count), result, jnp.ones(count, bool))
+
+    def _decided(self, actor: Actor, params: Scalars, stop_at: Any, now: Playout) -> tuple:
+        """The playout after one decision, and a function that gives it after one of its repeats."""
+        (key, action_key, step_key), seen = streams(now.key, 3), _seen(now.current)
+        decision, memory = actor.act(seen, now.memory, actor.noise(action_key, (), seen))
+        step = jax.vmap(self.task.repeated, (0, 0, 0, None))
+        last, each = step(split(step_key, now.running.shape), now.current, decision.action, params)
+
+        def after(current: Instance, step: TimeStep) -> Playout:
+            ended, returns = (
+                step.terminated | step.truncated,
+                now.result.agent_returns + step.reward,
+            )
+            cut = current.broken | ((current.time >= stop_at) & ~ended)
+            info = jax.tree.map(jnp.add, now.result.info, step.info)
+            result = Evaluation(returns.mean(1), current.time, cut, current.broken, returns, info)
+            result = select(now.running, result, now.result)
+            return Playout(key, current, memory, result, now.running & ~ended & ~cut)
+
+        return after(*last), lambda repeat: after(*take(each, (slice(None), repeat)))
+
+
+def _seen(current: Instance) -> Seen:
+    return Seen(current.obs, current.action_mask, current.active, current.time == 0, current.player)

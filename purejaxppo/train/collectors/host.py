@@ -103,13 +103,13 @@ class Host(Collector):
             steps = self._round(simulators, actor, derive(key, 0), 1)
             pictures = [simulators.picture(simulators.before.obs)]
             simulators.watch = lambda obs: pictures.append(simulators.picture(obs))
-            frame = Frame.of(SimpleNamespace(state=pictures.pop()), 0, 0, False, False)
-            while not frame.last:
-                yield frame
-                ended, cut = _ends(step := next(steps), max_steps)
-                shown, totals = SimpleNamespace(state=pictures.pop()), step.totals[0]
-                frame = Frame.of(shown, totals[LENGTH], totals[RETURN], ended[0], cut[0])
-            yield frame
+            yield Frame(SimpleNamespace(state=pictures.pop()), 0, 0.0, False, False)
+            for step in steps:
+                (ended,), (cut,) = (x[:1].tolist() for x in _ends(step, max_steps))
+                shown, totals = SimpleNamespace(state=pictures.pop()), step.totals[0].tolist()
+                yield Frame(shown, int(totals[LENGTH]), totals[RETURN], ended or cut, cut)
+                if ended or cut:
+                    return
 
     def info(self, numbers: Any) -> Scalars:
         return {name: numbers[..., INFO + i] for i, name in enumerate(self.task.info_names)}

@@ -30,6 +30,7 @@ class Recorder:
                 "that makes one environment."
             )
         self._open: dict[int, tuple[contextlib.ExitStack, Simulators, Scalars]] = {}
+        self._all = contextlib.ExitStack()
 
     def take(self, run: int, key: Array, actor: Actor, memory: Carry, params: Scalars) -> Taken:
         """One run's next steps."""
@@ -60,19 +61,17 @@ class Recorder:
         return all_._replace(after=all_.after._replace(numbers=numbers, totals=totals))
 
     def close(self, error: BaseException | None = None) -> None:
-        with contextlib.ExitStack() as closing:
-            while self._open:
-                stack = self._open.popitem()[1][0]
-                closing.callback(stack.__exit__, type(error) if error else None, error, None)
+        self._open.clear()
+        self._all.__exit__(type(error) if error else None, error, None)
 
     def _simulators(self, run: int, key: Array, params: Scalars) -> Simulators:
         if run in self._open and self._open[run][2] != params:
             self._open.pop(run)[0].close()
         if run not in self._open:
-            stack, count, deadline = contextlib.ExitStack(), self._cfg.num_envs, None
+            stack, count = self._all.enter_context(contextlib.ExitStack()), self._cfg.num_envs
             self._open[run] = stack, stack.enter_context(self._task.opened(count, params)), params
-            if self._cfg.stagger_starts:
-                deadline = np.ceil(np.arange(1, count + 1) / count * self._task.limit({}))
+            limit = self._cfg.stagger_starts and self._task.limit({})
+            deadline = np.ceil(np.arange(1, count + 1) / count * limit) if limit else None
             self._open[run][1].reset(seed_of(key), deadline)
         return self._open[run][1]
 

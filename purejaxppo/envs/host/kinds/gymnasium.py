@@ -22,9 +22,10 @@ class Named(Source):
         return not str(_spec(self.env).entry_point).startswith(("gymnasium.envs.", "ale_py."))
 
     def defaults(self) -> dict[str, Any]:
-        own = _defaults(_spec(self.env).entry_point)
-        given = _spec(self.env).kwargs.items()
-        return own | {k: float(x) if _stands_for(x, own.get(k)) else x for k, x in given}
+        own, given = _defaults(_spec(self.env).entry_point), _spec(self.env).kwargs.items()
+        return own | {
+            k: float(x) if (type(x), type(own.get(k))) == (int, float) else x for k, x in given
+        }
 
     def single(self, drawn: bool) -> Make:
         arguments = {"max_episode_steps": self.max_episode_steps, **self.env_params}
@@ -71,8 +72,3 @@ def _spec(name: str) -> EnvSpec:
 def _defaults(maker: Any) -> dict[str, Any]:
     with explained():
         return defaults_of(load_env_creator(maker) if isinstance(maker, str) else maker)
-
-
-def _stands_for(given: Any, default: Any) -> bool:
-    """Whether a name was registered with a whole number in place of a float."""
-    return type(given) is int and type(default) is float
