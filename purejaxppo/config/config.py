@@ -189,9 +189,14 @@ class Config:
     )
     hidden: Sequence[int] = _fixed((64, 64), WIDTHS, "The widths of the dense layers.")
     critic_hidden: Sequence[int] | None = _fixed(
-        None, optional(WIDTHS), "The critic's widths, where they differ from `hidden`."
+        None,
+        optional(WIDTHS),
+        "The critic's widths if not `hidden`. With `share_torso`, its head's.",
     )
-    activation: str = _fixed("tanh", one_of(*ACTIVATIONS), "The torso's activation.")
+    head_hidden: Sequence[int] = _fixed(
+        (), WIDTHS, "The widths of dense layers in each head, after any memory."
+    )
+    activation: str = _fixed("tanh", one_of(*ACTIVATIONS), "The hidden layers' activation.")
     layer_norm: bool = _fixed(False, FLAG, "Layer normalisation before each activation.")
     share_torso: bool = _fixed(False, FLAG, "One torso and memory under both heads.")
     rnn: str | None = _fixed(

@@ -65,11 +65,13 @@ def choose_kernels(cfg: Config, model: Model, additions: Collection[str]) -> Ker
 def _without_gain(cfg: Config, model: Model, best: Library) -> Iterator[str]:
     if best.name == "SSE2":
         yield "without AVX2, in the processor or in the build"
-    if not (cfg.hidden or cfg.critic_hidden or cfg.rnn or cfg.torso == "cnn"):
+    if not (cfg.hidden or cfg.critic_hidden or cfg.head_hidden or cfg.rnn or cfg.torso == "cnn"):
         yield "with no hidden layer"
-    for _, network, view in map(model.body, ("actor", "critic")):
+    for role in ("actor", "critic"):
+        _, network, view = model.body(role)
         widths = num_inputs(view), *network.torso.hidden
-        if any(a * b >= _LARGE_LAYER for a, b in itertools.pairwise(widths)):
+        head = cfg.rnn_size if cfg.rnn else widths[-1], *model.layers_of(role)["head_hidden"]
+        if any(a * b >= _LARGE_LAYER for x in (widths, head) for a, b in itertools.pairwise(x)):
             yield f"with a dense layer of {_LARGE_LAYER:,} weights or more"
         grid, ((features, window, _),) = view.fields[0].seen_shape, GRID_LAYERS
         if cfg.torso == "cnn" and is_image(grid) and network.torso.hidden:

@@ -13,8 +13,8 @@ LOSS_SETTINGS = ("clip_eps", "value_clip", "ent_coef", "vf_coef", "critic_l2", "
 STEP_SETTINGS = ("lr", "critic_lr", "adam_eps", "max_grad_norm", "target_kl", "adaptive_kl")
 # These set the kernels' shapes.
 SHAPES = """
-    num_envs num_steps num_minibatches update_epochs num_devices hidden critic_hidden rnn_size
-    rnn_layers
+    num_envs num_steps num_minibatches update_epochs num_devices hidden critic_hidden head_hidden
+    rnn_size rnn_layers
 """.split()  # noqa: SIM905
 # Of these, the kernels have the given values.
 CHOICES = {

@@ -90,7 +90,8 @@ def _packed(library: Library, policy: Policy, role: str) -> Array:
     network = described(policy.model, policy.params, [role])
     owner = policy.model.body(role)[0]
     body = {name: policy.params[owner].get(name) for name in ("torso", "memory")}
-    params = {f"{role}/head": policy.params[role]["head"], owner: body}
+    head = {f"{role}/{name}": policy.params[role].get(name) for name in ("head_hidden", "head")}
+    params = head | {owner: body}
     like = jax.ShapeDtypeStruct((library.packed_size(network),), jnp.float32)
 
     def pack(params: PyTree) -> Array:

@@ -16,7 +16,7 @@ from purejaxppo.envs.actions import Actions, MixedActions
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.attention import Transformer
 from purejaxppo.networks.layers import Dense
-from purejaxppo.networks.network import Network, Torso
+from purejaxppo.networks.network import Network, Torso, as_linen
 from purejaxppo.networks.observations import View
 from purejaxppo.networks.recurrent import Memory
 from purejaxppo.networks.sequences import check_sequence
@@ -24,14 +24,14 @@ from purejaxppo.speed.keys import split, streams
 from purejaxppo.speed.orthogonal import orthogonal_matrices
 from purejaxppo.types import Array, PyTree, Scalars
 
-_GAINS = {"torso": math.sqrt(2), "memory": 1.0}
+_GAINS = {"torso": math.sqrt(2), "memory": 1.0, "head_hidden": math.sqrt(2)}
 # A small last layer starts the policy near uniform, whatever the observations.
 _HEAD_GAINS = {"actor": 0.01, "critic": 1.0}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Agent:
-    """Users' own Flax modules, in linen or NNX. Either may be left to the default.
+    """Users' own Flax modules, in linen or NNX. Any may be left to the default.
 
     Each is written for one observation, which it gets as standardised floats. The actor returns
     the parameters of the action distribution, and the critic one number. A recurrent module
@@ -39,14 +39,20 @@ class Agent:
     `(carry, output)`. It may add `sequence(carry, obs, start)`, which gives those of every step of
     a sequence at once, for learning. In place of an NNX module, a class or a function that takes
     `rngs` gives each seed its own first weights.
+
+    A `torso` returns features, for the built-in memory and heads. Each network that is not given
+    here has its own copy of it, and under `share_torso` there is one for both.
     """
 
     actor: Any = None
     critic: Any = None
+    torso: Any = None
 
     def __post_init__(self) -> None:
-        for role, module in (("actor", self.actor), ("critic", self.critic)):
-            if not isinstance(module, nn.Module | None):
+        if len(self.given) == 3:
+            raise ValueError("Agent's torso would do nothing: actor and critic are whole networks.")
+        for role, module in self.given.items():
+            if not isinstance(module, nn.Module):
                 from purejaxppo.networks.nnx import is_nnx
 
                 if is_nnx(module):
@@ -62,6 +68,11 @@ class Agent:
                     raise ValueError(
                         f"{type(module).__name__}.initialize_carry must take (key, input_shape)."
                     ) from None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The modules that it has, by name."""
+        return {name: module for name, module in vars(self).items() if module is not None}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,25 +101,9 @@ class Model:
         actor_view = whole.only("actor_obs", cfg.actor_obs)
         critic_keys = cfg.critic_obs or (cfg.actor_obs if cfg.share_torso else None)
 
-        def network(module: Any, hidden: Sequence[int], outputs: int) -> Network:
-            if module is not None:
-                return Network.from_module(module)
-            # An accelerator rounds a product's factors by default, and ratios would show that.
-            head = Dense(outputs, precision="highest")
-            torso = Torso(tuple(hidden), cfg.activation, cfg.layer_norm, cfg.torso == "cnn")
-            sizes = cfg.rnn_size, cfg.rnn_layers
-            if cfg.rnn == "transformer":
-                attention = cfg.attention_window, cfg.attention_heads
-                return Network(torso, Transformer(*sizes, *attention), head)
-            return Network(torso, Memory(cfg.rnn, *sizes) if cfg.rnn else None, head)
-
-        actor = network(agent.actor, cfg.hidden, actions.num_outputs)
-        critic_hidden = cfg.hidden if cfg.critic_hidden is None else cfg.critic_hidden
-        critic = network(agent.critic, critic_hidden, 1)
-        if cfg.share_torso:
-            critic = Network(head=critic.head)
+        networks = _networks(cfg, agent, actions.num_outputs)
         critic_view = whole.only("critic_obs", critic_keys)
-        model = cls(actor, critic, actor_view, critic_view, actions, cfg.share_torso)
+        model = cls(*networks, actor_view, critic_view, actions, cfg.share_torso)
         return model.for_agents(1 if cfg.share_agents else num_agents)
 
     def for_agents(self, count: int) -> Self:
@@ -127,12 +122,36 @@ class Model:
         if box := self.actions.box:
             found |= {"action_dist": box.family, "state_dependent_std": box.state_dependent_std}
         for role in ("actor", "critic"):
-            _, network, view = self.body(role)
-            found[f"{role}_obs"] = view.names if view.is_dict else None
-            if not network.per_sample:
-                found["hidden" if role == "actor" else "critic_hidden"] = network.torso.hidden
-                found |= network.settings()
+            view = self.body(role)[2]
+            found |= {f"{role}_obs": view.names if view.is_dict else None} | self.layers_of(role)
+        if self.shared:
+            actor, critic = (self.layers_of(role)["head_hidden"] for role in ("actor", "critic"))
+            found |= {"head_hidden": actor, "critic_hidden": None if critic == actor else critic}
         return found
+
+    def layers_of(self, role: str) -> dict[str, Any]:
+        """Our own parts of one network, by the settings that decide them."""
+        (owner, body, _), head = self.body(role), getattr(self, role).head_hidden
+        if body.is_own:
+            return {}
+        torso, memory = None if body.own else body.torso, body.memory
+        found: dict[str, Any] = {}
+        if torso:
+            found["hidden" if owner == "actor" else "critic_hidden"] = torso.hidden
+            found["torso"] = "cnn" if torso.convolve else "mlp"
+        if dense := torso or head:
+            found |= {"activation": dense.activation, "layer_norm": dense.layer_norm}
+        found |= {"head_hidden": head.hidden if head else (), "rnn": memory and memory.kind}
+        if isinstance(memory, Transformer):
+            found |= {"attention_window": memory.window, "attention_heads": memory.heads}
+        return found | ({"rnn_size": memory.size, "rnn_layers": memory.layers} if memory else {})
+
+    @property
+    def own_parts(self) -> list[str]:
+        """The names of the modules that `Agent` gave."""
+        networks = {"actor": self.actor, "critic": self.critic}
+        whole = [role for role, network in networks.items() if network.is_own]
+        return whole + ["torso"] * any(x.own and not x.is_own for x in networks.values())
 
     @property
     def recurrent(self) -> bool:
@@ -162,15 +181,15 @@ class Model:
         if (box := self.actions.box) and box.has_std:
             above_floor = jnp.maximum(settings["init_std"] - settings.get("min_std", 0.0), 1e-6)
             actor["log_std"] = jnp.full(box.size, jnp.log(above_floor), jnp.float32)
-            if bounds and not box.bounded and not self.actor.per_sample:
+            if bounds and not box.bounded and not self.actor.is_own:
                 bias = actor["head"]["bias"].at[: box.size]
                 actor["head"]["bias"] = bias.set(box.first_mean(*bounds))
         return self._initialized(kernel_key, {"actor": actor, "critic": critic})
 
     def _initialized(self, key: Array, params: PyTree) -> PyTree:
         flat = traverse_util.flatten_dict(params, keep_empty_nodes=True)
-        ours = [role for role in params if not getattr(self, role).per_sample]
-        paths = sorted(path for path in flat if path[0] in ours and path[-1] == "kernel")
+        ours = (path for path in flat if path[1] not in getattr(self, path[0]).own)
+        paths = sorted(path for path in ours if path[-1] == "kernel")
         shapes = [(math.prod(flat[path].shape[:-1]), flat[path].shape[-1]) for path in paths]
         for path, matrix in zip(paths, orthogonal_matrices(key, shapes), strict=True):
             gain = _HEAD_GAINS[path[0]] if path[1] == "head" else _GAINS[path[1]]
@@ -198,6 +217,44 @@ class Model:
     def _example(self, role: str) -> PyTree:
         view = self.body(role)[2]
         return view.inputs(view.example(), {}, None)
+
+
+def _networks(cfg: Config, agent: Agent, num_outputs: int) -> tuple[Network, Network]:
+    """The actor and the critic."""
+    own_torso = None if agent.torso is None else as_linen(agent.torso)
+    if hasattr(own_torso, "initialize_carry"):
+        raise ValueError(
+            "Agent's torso sees one step, and cannot have initialize_carry. Set rnn for a memory "
+            "above it, or give a recurrent module as the actor or the critic."
+        )
+    memory: Any = Memory(cfg.rnn, cfg.rnn_size, cfg.rnn_layers) if cfg.rnn else None
+    if cfg.rnn == "transformer":
+        memory = Transformer(
+            cfg.rnn_size, cfg.rnn_layers, cfg.attention_window, cfg.attention_heads
+        )
+
+    def layers(hidden: Sequence[int], convolve: bool = False) -> Torso:
+        return Torso(tuple(hidden), cfg.activation, cfg.layer_norm, convolve)
+
+    def head(hidden: Sequence[int], outputs: int) -> dict[str, Any]:
+        # An accelerator rounds a product's factors by default, and ratios would show that.
+        linear = Dense(outputs, precision="highest")
+        return {"head_hidden": layers(hidden) if hidden else None, "head": linear}
+
+    def network(module: Any, hidden: Sequence[int], outputs: int) -> Network:
+        if module is not None:
+            return Network.from_module(module)
+        torso = layers(hidden, cfg.torso == "cnn") if own_torso is None else own_torso
+        own = () if own_torso is None else ("torso",)
+        return Network(torso, memory, **head(cfg.head_hidden, outputs), own=own)
+
+    actor = network(agent.actor, cfg.hidden, num_outputs)
+    widths = cfg.hidden if cfg.critic_hidden is None else cfg.critic_hidden
+    if not cfg.share_torso:
+        return actor, network(agent.critic, widths, 1)
+    # Widths that repeat those of our torso describe that torso. Any others are for the head.
+    for_head = cfg.critic_hidden is not None and (widths != cfg.hidden or own_torso is not None)
+    return actor, Network(**head(widths if for_head else cfg.head_hidden, 1))
 
 
 def _check_output(role: str, output: Any, size: int) -> None:

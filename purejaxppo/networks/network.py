@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 
-from purejaxppo.networks.attention import Trace, Transformer
+from purejaxppo.networks.attention import Trace
 from purejaxppo.networks.layers import Conv, Dense
 from purejaxppo.networks.observations import is_image
 from purejaxppo.speed import backend
@@ -106,40 +106,53 @@ def _has_further(returned: Any) -> bool:
     return isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping)
 
 
+def as_linen(module: Any) -> Any:
+    """A user's module, with the methods of a linen one."""
+    if isinstance(module, nn.Module):
+        return module
+    from purejaxppo.networks.nnx import FromNNX  # few need NNX, which is slow to import
+
+    return FromNNX(module)
+
+
+def _flat(features: Any, axes: int) -> Array:
+    """What a torso gives, as a vector for each sample of the first `axes`."""
+    if not isinstance(features, jax.Array):
+        raise ValueError(
+            "The torso must return an array of features, or (features, {name: array}), "
+            f"not {type(features).__name__}."
+        )
+    return features.reshape(*features.shape[:axes], -1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """The actor or the critic. A user's module is its torso or its memory, with no head."""
+    """The actor or the critic. A user's whole network is its torso or its memory, with no head."""
 
     torso: Any = None
     memory: Any = None
+    head_hidden: Torso | None = None  # the head's layers, before its linear one
     head: nn.Module | None = None
-    per_sample: bool = False  # users write their modules for one observation; ours take rows
+    own: tuple[str, ...] = ()  # the user's parts, which take one observation. Ours take rows
     agents: int = 1  # if more, parameters have a first axis of them, and row b is agent b % agents
 
     @classmethod
     def from_module(cls, module: Any) -> Self:
         """A user's whole network. It is recurrent if it has `initialize_carry`, as Flax's cells."""
-        if not isinstance(module, nn.Module):
-            from purejaxppo.networks.nnx import FromNNX  # few need NNX, which is slow to import
-
-            module = FromNNX(module)
+        module = as_linen(module)
         if hasattr(module, "initialize_carry"):
-            return cls(memory=module, per_sample=True)
-        return cls(torso=module, per_sample=True)
+            return cls(memory=module, own=("memory",))
+        return cls(torso=module, own=("torso",))
+
+    @property
+    def is_own(self) -> bool:
+        """Whether all of it is the user's."""
+        return self.head is None
 
     @property
     def has_sequence(self) -> bool:
         """Whether a user's memory has a method for whole sequences."""
         return inspect.ismethod(getattr(self.memory, "sequence", None))
-
-    def settings(self) -> dict[str, Any]:
-        """Of one of our own: the settings that it shares with the other network."""
-        torso, memory = self.torso, self.memory
-        found = {"activation": torso.activation, "layer_norm": torso.layer_norm}
-        found |= {"torso": "cnn" if torso.convolve else "mlp", "rnn": memory and memory.kind}
-        if isinstance(memory, Transformer):
-            found |= {"attention_window": memory.window, "attention_heads": memory.heads}
-        return found | ({"rnn_size": memory.size, "rnn_layers": memory.layers} if memory else {})
 
     def initial_carry(self, inputs: PyTree) -> PyTree:
         """Zeros, for one sequence whose single inputs look like `inputs`."""
@@ -158,7 +171,7 @@ class Network:
 
         def run(name: str, *args: PyTree) -> PyTree:
             init = getattr(self, name).init_with_output
-            if self.per_sample:
+            if name in self.own:
                 # One run at a time: a user's initialiser may be a QR, which deadlocks under vmap.
                 result, variables = sequential_vmap(init)(key, *args)
             else:
@@ -166,37 +179,41 @@ class Network:
             if set(variables) - {"params"}:
                 raise ValueError(f"A network may hold only params, not {list(variables)}.")
             params[name] = variables.get("params", {})
-            return result if self.per_sample else jax.tree.map(lambda x: x[0], result)
+            return result if name in self.own else jax.tree.map(lambda x: x[0], result)
 
         x = run("torso", inputs) if self.torso else inputs
-        if self.memory and not self.per_sample:  # ours take a sequence
-            sequence = add_axis((x, jnp.array(False)))
-            x = run("memory", self.initial_carry(inputs), *sequence)[1][0]
-        elif self.memory:
-            x = run("memory", self.initial_carry(inputs), x)[1]
-        return params, x, run("head", x) if self.head else main(x)
+        if self.is_own:
+            x = run("memory", self.initial_carry(inputs), x)[1] if self.memory else x
+            return params, x, main(x)
+        x = _flat(main(x), 0).astype(jnp.float32)
+        if self.memory:  # ours take a sequence
+            x = run("memory", self.initial_carry(inputs), *add_axis((x, jnp.array(False))))[1][0]
+        return params, x, run("head", run("head_hidden", x) if self.head_hidden else x)
 
     def features(
-        self, params: PyTree, obs: PyTree, carry: PyTree, start: Array, inputs: Callable
-    ) -> tuple[Array, PyTree]:
+        self, params: PyTree, obs: PyTree, carry: PyTree, start: Array, inputs: Callable, dtype: str
+    ) -> tuple[PyTree, PyTree]:
         """Features [L, B, F] of `inputs(obs)`, and what `carry_after` takes.
 
-        `start` [L, B] empties the memory.
+        `start` [L, B] empties the memory, and our own parts compute in `dtype`. The features come
+        with any `further` results of a user's module.
         """
         if self.agents > 1:
-            one = functools.partial(Network.features, inputs=inputs)
+            one = functools.partial(Network.features, inputs=inputs, dtype=dtype)
             return self._each_agent(one, params, (obs, 1), (carry, 0), (start, 1))
 
         def torso(obs: PyTree) -> PyTree:
-            return self._apply("torso", params, inputs(obs)) if self.torso else inputs(obs)
+            x = jax.tree.map(lambda x: x.astype("float32" if self.own else dtype), inputs(obs))
+            return self._apply("torso", params, x) if self.torso else x
 
         x = unfold(_in_slices(torso, fold(obs)), len(start))
-        if self.memory is None:
-            return x, ()
-        if not self.per_sample:
-            return self._apply("memory", params, carry, x, start)[::-1]
-        run = self.at_once if self.has_sequence and len(start) > 1 else self.stepwise
-        return run(params, carry, x, start)[::-1]
+        if self.is_own:
+            run = self.at_once if self.has_sequence and len(start) > 1 else self.stepwise
+            return run(params, carry, x, start)[::-1] if self.memory else (x, ())
+        features, carries = _flat(main(x), 2), ()
+        if self.memory:
+            carries, features = self._apply("memory", params, carry, features.astype(dtype), start)
+        return (features, further(x)) if further(x) else features, carries
 
     def stepwise(self, params: PyTree, carry: PyTree, x: PyTree, start: Array) -> tuple:
         """The carries and outputs [L, B, ...] of a user's memory, one step at a time."""
@@ -213,14 +230,15 @@ class Network:
         one = functools.partial(self.memory.apply, {"params": params["memory"]}, method="sequence")
         return jax.vmap(one, (0, 1, 1), 1)(carry, x, start)
 
-    def outputs(self, params: PyTree, features: Array) -> Array:
+    def outputs(self, params: PyTree, features: PyTree) -> Array:
         """[L, B, outputs]."""
         if self.agents > 1:
             return self._each_agent(Network.outputs, params, (features, 1))
-        if self.head is None:
-            features = main(features)
+        features = main(features)
+        if self.is_own:
             return features.reshape(*features.shape[:2], -1).astype(jnp.float32)
         rows = fold(features).astype(jnp.float32)  # ratios and values need its precision
+        rows = self._apply("head_hidden", params, rows) if self.head_hidden else rows
         return unfold(self._apply("head", params, rows), len(features))
 
     def _each_agent(self, method: Callable, params: PyTree, *args: tuple[PyTree, int]) -> PyTree:
@@ -238,4 +256,4 @@ class Network:
 
     def _apply(self, name: str, params: PyTree, *args: PyTree) -> PyTree:
         apply = functools.partial(getattr(self, name).apply, {"params": params[name]})
-        return jax.vmap(apply)(*args) if self.per_sample else apply(*args)
+        return jax.vmap(apply)(*args) if name in self.own else apply(*args)

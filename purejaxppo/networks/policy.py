@@ -1,5 +1,6 @@
 """`Policy`: a model with its numbers. It is a pytree, and the loop acts through it too."""
 
+import functools
 import math
 from typing import Any
 
@@ -170,11 +171,14 @@ class Policy(struct.PyTreeNode):
         )
         if not self.model.shared:
             features, _ = self._features("critic", steps.obs, steps.carry["critic"], steps.start)
+            # Two copies of one torso give the same names.
+            prefix = "" if self.model.actor.is_own or self.model.critic.is_own else "critic/"
+            extras |= {prefix + name: x for name, x in further(features).items()}
 
         def on(obs: PyTree, **others: PyTree) -> Outputs:
             return self.outputs(steps.replace(obs=obs, **others))
 
-        return Outputs(dist, self._head("critic", features)[..., 0], extras | further(features), on)
+        return Outputs(dist, self._head("critic", features)[..., 0], extras, on)
 
     def with_actor(self, params: PyTree, obs_moments: dict[str, Moments]) -> "Policy":
         """With another actor of the same structure."""
@@ -204,14 +208,9 @@ class Policy(struct.PyTreeNode):
 
     def _features(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, Any]:
         owner, network, view = self.model.body(role)
-        dtype = "float32" if network.per_sample else self.dtype  # our layers follow their inputs
-
-        def inputs(obs: PyTree) -> PyTree:
-            seen = view.inputs(obs, self.obs_moments, self.obs_clip)
-            return jax.tree.map(lambda x: x.astype(dtype), seen)
-
+        inputs = functools.partial(view.inputs, moments=self.obs_moments, clip=self.obs_clip)
         seen = view.raw(obs) if view.is_dict else obs
-        return network.features(self.params[owner], seen, carry, start, inputs)
+        return network.features(self.params[owner], seen, carry, start, inputs, self.dtype)
 
     def _head(self, role: str, features: Array) -> Array:
         return getattr(self.model, role).outputs(self.params[role], features)

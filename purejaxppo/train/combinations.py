@@ -75,14 +75,16 @@ def _networks(cfg: Config, model: Model, agent: Agent) -> Iterator[str]:
     if cfg.share_torso:
         if model.actor_view != model.critic_view:
             yield "share_torso needs critic_obs and actor_obs to be the same: there is one torso."
-        if cfg.critic_hidden not in (None, cfg.hidden):
-            yield "share_torso leaves the critic no layers for critic_hidden."
         if own:
-            yield "share_torso cannot reach into the modules of agent=."
+            yield "share_torso cannot reach into the actor or the critic of agent=: give a torso."
     if cfg.rnn and not model.recurrent:
         yield "rnn adds memory to the default networks, but agent= replaces both."
+    if cfg.head_hidden and len(own) == 2:
+        yield "head_hidden adds layers to the default networks, but agent= replaces both."
     if cfg.dtype != "float32" and len(own) == 2:
         yield "dtype is that of the default networks, but agent= replaces both."
+    if cfg.dtype != "float32" and agent.torso is not None and not cfg.rnn:
+        yield "dtype is that of the default torso and of rnn: set it in the torso of agent=."
     fields = model.actor_view.fields + model.critic_view.fields
     if cfg.torso == "cnn" and not any(is_image(field.seen_shape) for field in fields):
         yield (

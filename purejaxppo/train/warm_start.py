@@ -45,7 +45,8 @@ def _described(numbers: Policy | State, model: Model, role: str) -> dict[str, An
     """A network, by the settings that decide it."""
     _, network, view = model.body(role)
     found: dict[str, Any] = {
-        f"agent's own {role}": network.per_sample,
+        f"agent's own {role}": network.is_own,
+        "agent's own torso": bool(network.own and not network.is_own),
         "share_agents": model.agents == 1,
         f"{role}_obs": view.names,
         "observation shape": [field.shape for field in view.fields],
@@ -61,10 +62,7 @@ def _described(numbers: Policy | State, model: Model, role: str) -> dict[str, An
         found["choices"] = discrete and (discrete.sizes, discrete.starts)
     else:
         found |= {"share_torso": model.shared, "normalize_value": numbers.value_moments is not None}
-    if not network.per_sample:  # a user's module may hold functions, which cannot be compared
-        found["hidden" if role == "actor" else "critic_hidden"] = network.torso.hidden
-        found |= network.settings()
-    return found
+    return found | model.layers_of(role)
 
 
 def _check_fit(role: str, theirs: dict[str, Any], ours: dict[str, Any]) -> None:

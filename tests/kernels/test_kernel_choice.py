@@ -77,7 +77,11 @@ def test_what_they_lack_takes_xla_and_is_named(settings, parts, cause):
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"hidden": ()}, "no hidden layer"), ({"critic_hidden": (512, 512)}, "262,144 weights")],
+    [
+        ({"hidden": ()}, "no hidden layer"),
+        ({"critic_hidden": (512, 512)}, "262,144 weights"),
+        ({"hidden": (512,), "head_hidden": (512,)}, "262,144 weights"),
+    ],
 )
 def test_auto_takes_xla_where_that_is_as_fast(settings, cause):
     assert cause in str(make_learner(small(**settings), env=Walk()).kernels)

@@ -58,6 +58,9 @@ LAYERS = [
     {"extensions": [{"RND": {"width": 8}}], "target_kl": 1e-5, "update_epochs": 3},
     {"kind": "sparse", "normalize_obs": True, "hidden": (130,), "extensions": [{"RND": {}}]},
     {"kind": "mixed", "normalize_obs": True, "hidden": (17,)},
+    {"share_torso": True, "head_hidden": (17, 5), "layer_norm": True, "critic_l2": 0.01},
+    {"share_torso": True, "critic_hidden": (9,), "rnn": "gru", "rnn_size": 17},
+    {"head_hidden": (33,), "hidden": (), "kind": "sparse", "normalize_obs": True},
 ]
 QUICK = (0, 1, 7, 8)
 

@@ -320,7 +320,6 @@ OWN_RULE = (lambda params: (), plain_rule)
             {"env": Everything()},
             "there is one torso",
         ),
-        ({"share_torso": True, "critic_hidden": (3,)}, {}, "critic_hidden"),
         ({"share_torso": True}, {"agent": Agent(critic=Net(1))}, "agent="),
         ({"rnn": "gru"}, {"agent": Agent(actor=Net(3), critic=Net(1))}, "replaces both"),
         ({"dtype": "bfloat16"}, {"agent": Agent(actor=Net(3), critic=Net(1))}, "dtype is that"),

@@ -16,6 +16,7 @@ from purejaxppo.experiments.saving.fingerprints import contents, fingerprint, of
 from purejaxppo.train.build import Parts
 
 ENVIRONMENT = "the environment"
+_ON_TORSO = "a head on the torso"
 _HOW_IT_RUNS = ("num_envs", "vectorization_mode", "vector_kwargs")  # of `gymnasium.make_vec`
 _FUNCTIONS = ("optimizer", "extra_loss", "update_rule", "randomize")
 
@@ -32,8 +33,12 @@ def recorded(objects: Mapping[str, Any], parts: Parts, left_out: Collection[str]
         values |= {f"{name}.{k}": x for k, x in contents(extension).items()}
     values |= {f"the {name}": part for name in _FUNCTIONS if (part := parts.get(name)) is not None}
     each = [fingerprint(name, x) for name, x in values.items() if name not in left_out]
-    for role, module in dataclass_parameters(parts.get("agent")).items():
-        each += [{f"the {role}": type(module).__name__}, of_contents(f"the {role}", module)]
+    modules = dataclass_parameters(parts.get("agent"))
+    if modules.get("torso") is None:  # as it is missing in folders from before it could be given
+        modules.pop("torso", None)
+    for role, module in modules.items():
+        name = _ON_TORSO if module is None and "torso" in modules else type(module).__name__
+        each += [{f"the {role}": name}, of_contents(f"the {role}", module)]
         each += [fingerprint(f"the {role}'s maker", module)] if hasattr(module, "__name__") else []
     return {name: x for found in each for name, x in found.items()}
 
@@ -61,7 +66,7 @@ def steady(saved: Mapping[str, Any], before: Mapping[str, Any], after: Mapping[s
 def as_settings(found: Mapping[str, Any]) -> dict[str, str]:
     """The parts' names, for labels."""
     names = {k: x for k, x in found.items() if k.startswith("the ") and "'s " not in k}
-    kept = {k: x for k, x in names.items() if k != ENVIRONMENT and x != "NoneType"}
+    kept = {k: x for k, x in names.items() if k != ENVIRONMENT and x not in ("NoneType", _ON_TORSO)}
     return {k.removeprefix("the ").removeprefix("extension "): str(x) for k, x in kept.items()}
 
 

@@ -43,8 +43,6 @@ from purejaxppo.networks.observations import Field, View, fixed_height_axis
 from purejaxppo.networks.policy import Policy
 from purejaxppo.trees import add_axis
 
-_ROLES = ("actor", "critic")
-
 
 def load_policy(
     folder: PathLike,
@@ -90,7 +88,7 @@ def write_policies(
         "is_dict": model.actor_view.is_dict,
         "actions": dataclasses.asdict(model.actions),
         "agents": model.agents,
-        "own_networks": [role for role in _ROLES if getattr(model, role).per_sample],
+        "own_networks": model.own_parts,
         "offered": offered,
     }
     write_archive(path, header, arrays)
@@ -150,7 +148,7 @@ def _field(data: dict[str, Any]) -> Field:
 
 def _model(path: Path, cfg: Config, header: dict[str, Any], agent: Agent) -> Model:
     own = header["own_networks"]
-    if own != [role for role in _ROLES if getattr(agent, role) is not None]:
+    if own != list(agent.given):
         given = ", ".join(f"{role}=..." for role in own)
         cure = f"from Python, with agent=Agent({given})" if own else "without agent="
         kind = f"its own {' and '.join(own)}" if own else "the default networks"

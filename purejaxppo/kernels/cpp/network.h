@@ -3,6 +3,8 @@
 // `../layers.py` describes a network in text, with a line such as this for each layer:
 //
 //     dense name=actor/torso/Dense_0 size=64
+//
+// The layers between a `branch` and the next `head` are that head's alone.
 #pragma once
 
 #include <map>
@@ -38,6 +40,42 @@ class Line {
   std::map<std::string, std::string> values_;
 };
 
+using Layers = std::vector<std::unique_ptr<Layer>>;
+
+// A head's hidden layers, if it has any. They work on a copy of the features, since a layer leaves
+// its derivative in the place of its inputs, and another head may still need those.
+struct Branch {
+  Rows forward(Pass& pass, Values features) {
+    if (layers.empty()) return top = features;
+    top = copy = pass.take(pass.rows, inputs);
+    each_vector(pass.rows, inputs, [=, to = copy](Index row, Index column) {
+      store(to[row] + column, load(features[row] + column));
+    });
+    for (auto& layer : layers) top = layer->forward(pass, top);
+    return top;
+  }
+
+  void add_gradient(Pass& pass, const Head& head) {
+    head.add_gradient(pass, top);
+    if (layers.empty()) return;
+    head.pass_down(pass, top.derivative<Store>());
+    for (size_t i = layers.size(); i-- > 0;) layers[i]->backward(pass);
+  }
+
+  template <typename Emit>
+  void pass_down(Pass& pass, const Head& head, Emit emit) const {
+    if (layers.empty()) return head.pass_down(pass, emit);
+    each_vector(pass.rows, inputs, [=, from = copy](Index row, Index column) {
+      emit(row, column, load(from[row] + column));
+    });
+  }
+
+  Index inputs = 0;
+  Layers layers;
+  Rows copy{};
+  Values top;
+};
+
 class Network {
  public:
   explicit Network(std::string_view text) : description(text) {
@@ -61,15 +99,18 @@ class Network {
   void forward(Pass& pass) {
     features_ = take_inputs(pass);
     for (auto& layer : layers_) features_ = layer->forward(pass, features_);
-    for (Head& head : heads) head.forward(pass, features_);
+    for (size_t i = 0; i < heads.size(); ++i)
+      heads[i].forward(pass, branches_[i].forward(pass, features_));
   }
 
   // Once a loss has replaced each output by its derivative in it.
   void backward(Pass& pass) {
-    for (const Head& head : heads) head.add_gradient(pass, features_);
+    for (size_t i = 0; i < heads.size(); ++i) branches_[i].add_gradient(pass, heads[i]);
     if (layers_.empty()) return;
-    heads[0].pass_down(pass, features_.derivative<Store>());
-    for (size_t i = 1; i < heads.size(); ++i) heads[i].pass_down(pass, features_.derivative<Add>());
+    branches_[0].pass_down(pass, heads[0], features_.derivative<Store>());
+    for (size_t i = 1; i < heads.size(); ++i) {
+      branches_[i].pass_down(pass, heads[i], features_.derivative<Add>());
+    }
     for (size_t i = layers_.size(); i-- > 0;) layers_[i]->backward(pass);
   }
 
@@ -94,7 +135,8 @@ class Network {
       size_ = push<Convolution>(layout, own, shape).positions() * shape.features;
     } else if (kind == "dense") {
       std::vector<std::string> kernel{own + "/kernel"}, bias{own + "/bias"};
-      push<Dense>(layout, kernel, bias, size_, line.number("size"), layers_.empty());
+      push<Dense>(layout, kernel, bias, size_, line.number("size"),
+                  layers_.empty() && !in_branch());
       size_ = line.number("size");
     } else if (kind == "layer_norm") {
       push<LayerNorm>(layout, own, line.number("size"), size_ / line.number("size"));
@@ -106,8 +148,12 @@ class Network {
       add_memory<Lstm>(line);
     } else if (kind == "mingru") {
       add_memory<MinGru>(line);
+    } else if (kind == "branch") {
+      branches_.emplace_back().inputs = size_;
     } else if (kind == "head") {
+      if (!in_branch()) branches_.emplace_back().inputs = size_;
       heads.emplace_back(layout, own, size_, line.number("size"));
+      size_ = branches_.back().inputs;
     } else if (kind == "log_std") {
       log_std = layout.add({own}, 1, line.number("size"));
     } else {
@@ -125,8 +171,11 @@ class Network {
   template <typename Kind, typename... Arguments>
   Kind& push(Arguments&&... arguments) {
     auto layer = std::make_unique<Kind>(std::forward<Arguments>(arguments)...);
-    return static_cast<Kind&>(*layers_.emplace_back(std::move(layer)));
+    Layers& layers = in_branch() ? branches_.back().layers : layers_;
+    return static_cast<Kind&>(*layers.emplace_back(std::move(layer)));
   }
+
+  bool in_branch() const { return branches_.size() > heads.size(); }
 
   // The tile's inputs as floats, or else as `pass.ones`. The lowest layer adds their `off`.
   Rows take_inputs(Pass& pass) const {
@@ -158,7 +207,8 @@ class Network {
   }
 
   Index size_ = 0;  // of the highest layer so far
-  std::vector<std::unique_ptr<Layer>> layers_;
+  Layers layers_;
+  std::vector<Branch> branches_;  // one for each head
   Values features_;
 };
 
