@@ -1,5 +1,6 @@
 """Every pair of features trains, with first ratios of 1, or is refused by name."""
 
+import collections
 import functools
 import itertools
 
@@ -211,10 +212,11 @@ PAIRS = [(a, b) for a, b in itertools.combinations(VALUES, 2) if a[0] != b[0]]
 def covering():
     """Configs that hold every pair that has a meaning. Each takes the missing ones while it can."""
     missing = [pair for pair in PAIRS if any(map(has_meaning, with_needs(dict(pair))))]
-    # The pairs of options that have several values need the most configs, so they go first.
-    missing.sort(key=lambda pair: -len(OPTIONS[pair[0][0]]) * len(OPTIONS[pair[1][0]]))
     found = []
     while missing:
+        # The values that miss the most pairs go first, so that few configs need to be large.
+        left = collections.Counter(itertools.chain(*missing))
+        missing.sort(key=lambda pair: -left[pair[0]] - left[pair[1]])
         on = {}
         for pair in missing:
             if all(on.get(name, value) == value for name, value in pair):
