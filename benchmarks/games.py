@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from benchmarks import leduc
 from benchmarks.common import header, row
 from purejaxppo import evaluate, load_config, make_train
 
@@ -120,6 +121,8 @@ def judged(name: str, policy: Any) -> str:
     if name == "kuhn_poker":
         bets = jax.jit(lambda obs: policy.distribution(obs, action_mask=np.ones(2))[0].probs[0])
         return f"exploitability {exploitability(lambda obs: float(bets(obs))):.4f}"
+    if name == "leduc_holdem":
+        return f"exploitability {leduc.exploitability(leduc.strategy_of(policy)):.3f}"
     how = {"num_episodes": 2000, "opponent": "random", "deterministic": True}
     random = (evaluate(policy, f"pgx/{name}", jax.random.key(0), **how).returns > 0).mean()
     search = share_won(lambda *seen: int(act(*seen)), GAMES)
@@ -127,8 +130,8 @@ def judged(name: str, policy: Any) -> str:
 
 
 # Earlier presets were found wanting on the seeds below these.
-FIRST_SEEDS = {"tic_tac_toe": 20, "kuhn_poker": 20}
-NAMES = ("tic_tac_toe", "kuhn_poker", "connect_four")
+FIRST_SEEDS = {"tic_tac_toe": 20, "kuhn_poker": 20, "leduc_holdem": 20}
+NAMES = ("tic_tac_toe", "kuhn_poker", "leduc_holdem", "connect_four")
 
 
 def main() -> None:

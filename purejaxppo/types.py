@@ -89,6 +89,11 @@ class Steps(struct.PyTreeNode):
     value: Array
     next_value: Array
 
+    @property
+    def happened(self) -> Array:
+        """False for the steps that only fill up a row after its last. A memory ends before them."""
+        return self.start | self.active | self.valid
+
 
 class Report(struct.PyTreeNode):
     """What happened in the environments during one rollout.

@@ -17,7 +17,7 @@ from purejaxppo.envs.registry import as_env
 from purejaxppo.envs.sensing import on_keys, sensed
 from purejaxppo.envs.wrapper import Wrapper
 from purejaxppo.speed.keys import derive, draw
-from purejaxppo.trees import is_traced
+from purejaxppo.trees import add_axis, is_traced, select, take
 from purejaxppo.types import Array, PyTree, TimeStep
 
 _NOISE_STREAM = 2**20  # of a step's key, which the inner environment gets as it is
@@ -38,6 +38,7 @@ class History(_BuiltIn):
     """The last `length` observations along a new first axis, oldest first.
 
     An episode starts filled with its first observation. Of a dict, `keys` chooses those to stack.
+    In a game of turns, each player has a history of their own, of what they saw at their moves.
     """
 
     length: int = _static(4)
@@ -48,15 +49,32 @@ class History(_BuiltIn):
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         state, first = self.env.reset(key)
-        axis = _time_axis(self)
-        past = _on_keys(lambda x: jnp.stack([x] * self.length, axis), self.keys, first.obs)
-        return (state, past), first.replace(obs=past)
+        past = self._filled(first.obs)
+        if first.player is None:
+            return (state, past), first.replace(obs=past)
+        each = jax.tree.map(lambda x: jnp.stack([jnp.asarray(x)] * self.num_players), past)
+        return (state, (each, self._moves(first))), first.replace(obs=past)
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         inner, now = self.env.step(key, state[0], action)
-        axis = _time_axis(self)
-        past = _on_keys(lambda x, past: _pushed(past, x, axis), self.keys, now.obs, state[1])
-        return (inner, past), now.replace(obs=past)
+        if now.player is None:
+            past = self._extended(state[1], now.obs)
+            return (inner, past), now.replace(obs=past)
+        (each, moved), player = state[1], jnp.int32(now.player)
+        past = select(
+            moved[player], self._extended(take(each, player), now.obs), self._filled(now.obs)
+        )
+        each = select(self._moves(now), add_axis(past), each)
+        return (inner, (each, moved | self._moves(now))), now.replace(obs=past)
+
+    def _filled(self, obs: PyTree) -> PyTree:
+        return _on_keys(lambda x: jnp.stack([x] * self.length, _time_axis(self)), self.keys, obs)
+
+    def _extended(self, past: PyTree, obs: PyTree) -> PyTree:
+        return _on_keys(lambda x, past: _pushed(past, x, _time_axis(self)), self.keys, obs, past)
+
+    def _moves(self, now: TimeStep) -> Array:
+        return jnp.arange(self.num_players) == now.player
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -41,7 +41,9 @@ class Distill:
 
     def on_batch(self, params: None, memory: Any, batch: Batch, policy: Policy) -> tuple:
         obs = _as_seen(self.teacher.example_obs(), batch.obs)
-        dist, memory = self.teacher.dists(obs, memory, batch.start, batch.action_mask)
+        dist, memory = self.teacher.dists(
+            obs, memory, batch.start, batch.action_mask, batch.happened
+        )
         theirs, ours = (jax.tree.map(jnp.shape, x) for x in (dist, batch.dist))
         if theirs != ours:
             raise ValueError(f"Distill's teacher acts by {theirs}, but the student by {ours}.")

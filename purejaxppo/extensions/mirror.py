@@ -43,7 +43,8 @@ class Mirror:
         if not jax.tree.leaves(carry):
             return carry, batch, {}
         first = jax.tree.map(lambda x: x[None], carry)
-        carry = policy.remembered(jax.vmap(jax.vmap(self.obs))(batch.obs), carry, batch.start)
+        obs = jax.vmap(jax.vmap(self.obs))(batch.obs)
+        carry = policy.remembered(obs, carry, batch.start, batch.happened)
         return carry, batch.replace(extras={"carry": first}), {}
 
     def loss(

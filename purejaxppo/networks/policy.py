@@ -16,7 +16,7 @@ from purejaxppo.envs.task import EnvSpec
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.model import Model
 from purejaxppo.networks.network import carry_after, further
-from purejaxppo.trees import add_axis, is_traced, take
+from purejaxppo.trees import add_axis, is_traced, select, take
 from purejaxppo.types import Array, Outputs, PyTree, Scalars, Steps
 
 SAMPLED, MOST_LIKELY = "sampled actions", "most likely actions"
@@ -138,11 +138,11 @@ class Policy(struct.PyTreeNode):
     # Sequences [L, B], for the loop
 
     def dists(
-        self, obs: PyTree, carry: PyTree, start: Array, action_mask: Array | None
+        self, obs: PyTree, carry: PyTree, start: Array, mask: Array | None, happened: Any = None
     ) -> tuple[Any, PyTree]:
-        """The action distributions, and the actor's carry after the last step."""
+        """The action distributions, and the actor's carry after the last step that `happened`."""
         outputs, carries = self.network("actor", obs, carry, start)
-        return self._dist(outputs, action_mask), carry_after(carries, len(start) - 1)
+        return self._dist(outputs, mask), last_carry(carries, carry, start, happened)
 
     def values(self, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
         """The values, and the critic's carries, for `carry_after`."""
@@ -152,10 +152,10 @@ class Policy(struct.PyTreeNode):
             value = self.value_moments.mean + self.value_moments.scale * value
         return value, carries
 
-    def remembered(self, obs: PyTree, carry: Carry, start: Array) -> Carry:
-        """Both networks' carry after the last step."""
+    def remembered(self, obs: PyTree, carry: Carry, start: Array, happened: Any = None) -> Carry:
+        """Both networks' carry after the last step that `happened`."""
         each = {role: self._features(role, obs, x, start)[1] for role, x in carry.items()}
-        return {role: carry_after(carries, len(start) - 1) for role, carries in each.items()}
+        return {role: last_carry(x, carry[role], start, happened) for role, x in each.items()}
 
     def network(self, role: str, obs: PyTree, carry: PyTree, start: Array) -> tuple[Array, PyTree]:
         """One network's outputs [L, B, outputs], and its carry after each step."""
@@ -226,6 +226,14 @@ class Policy(struct.PyTreeNode):
         count = sum(jnp.size(x) for x in jax.tree.leaves(self.params)) // math.prod(runs)
         batch = f", batch={runs}" if runs else ""
         return f"Policy(env={self.origin.name!r}, parameters={count:,}{batch})"
+
+
+def last_carry(carries: PyTree, first: PyTree, start: Array, happened: Array | None) -> PyTree:
+    """After each sequence's last step, of those that `happened`. Without any, it is `first`."""
+    if happened is None:
+        return carry_after(carries, len(start) - 1)
+    time = len(start) - 1 - happened[::-1].argmax(0)
+    return select(happened.any(0), carry_after(carries, time), first)
 
 
 def check_single(policy: Policy, user: str) -> None:

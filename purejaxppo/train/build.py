@@ -108,7 +108,7 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     task.expect(cfg.score or "")
     if cfg.actor_obs is None and task.privileged:
         cfg = cfg.replace(actor_obs=[name for name in view.names if name not in task.privileged])
-    model = Model.build(cfg, agent, view, task.actions, task.num_agents)
+    model = Model.build(cfg, agent, view, task.actions, task.num_seats)
     refuse_meaningless(cfg, collector, model, agent, optimizer is not None, update_rule is not None)
 
     hooks = Hooks.of(all_extensions(cfg, parts.get("extensions")))

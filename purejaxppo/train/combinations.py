@@ -10,7 +10,7 @@ from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.actions import BoxActions
 from purejaxppo.envs.task import Task
 from purejaxppo.envs.wrapper import layers
-from purejaxppo.envs.wrappers import Delay, History
+from purejaxppo.envs.wrappers import Delay
 from purejaxppo.networks.model import Agent, Model
 from purejaxppo.networks.observations import is_image
 from purejaxppo.train.collectors.base import Collector
@@ -132,21 +132,22 @@ def _games(cfg: Config, task: Task, model: Model) -> Iterator[str]:
     given = {"opponent_pool": cfg.opponent_pool, "eval_opponent": cfg.eval_opponent}
     for name in filter(given.get, given) if task.num_seats == 1 else ():
         yield f"{name} needs several players or agents, and this environment has one."
-    if not cfg.share_agents and task.num_agents == 1:
-        yield "share_agents=False needs several agents that act at once."
+    if not cfg.share_agents and task.num_seats == 1:
+        yield "share_agents=False needs several players or agents, and this environment has one."
     if cfg.opponent_pool:
-        if model.recurrent:
-            yield "opponent_pool cannot go with a memory: the opponent changes within an episode."
-        if cfg.num_envs // cfg.num_devices < 2 * task.num_seats:
+        instances = cfg.num_envs // cfg.num_devices
+        if instances < 2 * task.num_seats:
             yield f"opponent_pool needs {2 * task.num_seats} instances on a device, for each seat."
+        elif model.actor.memory is not None and instances < 2 * cfg.opponent_pool:
+            yield (
+                f"With a memory, opponent_pool={cfg.opponent_pool} needs {2 * cfg.opponent_pool} "
+                "instances on a device, as each snapshot keeps its own."
+            )
     elif cfg.opponent_every != FIELDS["opponent_every"].default:
         yield "opponent_every needs opponent_pool."
     if task.in_turns:
-        if model.recurrent:
-            yield "A game of turns cannot go with a memory, which the players would share."
-        for layer in layers(task.env):
-            if isinstance(layer, History | Delay):
-                yield f"In a game of turns, {type(layer).__name__} would mix up the players' steps."
+        if any(isinstance(layer, Delay) for layer in layers(task.env)):
+            yield "In a game of turns, Delay would mix up the players' steps."
         if task.action_repeat > 1:
             yield "In a game of turns, action_repeat would move for the other players."
         if cfg.num_steps <= task.num_seats:

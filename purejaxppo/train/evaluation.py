@@ -69,8 +69,8 @@ def check_fit(policy: Policy, task: Task) -> None:
     )
     if ours != theirs:
         raise ValueError(f"The policy does not fit the action space {task.env.action_space}.")
-    if policy.model.agents not in (1, task.num_agents):
-        raise ValueError(f"The policy has {policy.model.agents} agents, not {task.num_agents}.")
+    if policy.model.agents not in (1, task.num_seats):
+        raise ValueError(f"The policy has {policy.model.agents} agents, not {task.num_seats}.")
     try:
         jax.eval_shape(policy.model.actor_view.checked, task.obs_spec)
     except ValueError:

@@ -26,7 +26,7 @@ from purejaxppo import (
     run,
     sweep,
 )
-from purejaxppo.train.collectors.turns import in_turns
+from purejaxppo.train.collectors.turns import by_player, credited
 from tests.commands import assert_same_run, cli
 from tests.helpers import KEY, assert_close, assert_same, collected, probe, small, trained
 from tests.toys import Walk
@@ -76,7 +76,9 @@ def test_each_move_gets_its_players_rewards_up_to_their_next_move():
     rollout = rollout.replace(
         obs=times, next_obs=-times, terminated=ends == 1, truncated=ends == 2, valid=times >= 0
     )
-    found = jax.device_get(jax.jit(in_turns)(rollout, player, rewards, None))
+    found = jax.device_get(
+        jax.jit(lambda x: by_player(credited(x, player, rewards), player))(rollout)
+    )
 
     for row in range(count):
         assert_same(found.obs[:, row], np.argsort(player[:, row], kind="stable"))
@@ -192,14 +194,13 @@ def test_sweeps_and_populations_go_by_games_against_random_play():
 @pytest.mark.parametrize(
     ("env", "settings", "cause"),
     [
-        (Nim(), {"rnn": "gru"}, "cannot go with a memory"),
-        (Nim(), {"wrappers": "History"}, "History would mix"),
+        (Nim(), {"wrappers": {"Delay": {"of": "obs"}}}, "Delay would mix"),
         (Nim(), {"action_repeat": 2}, "move for the other"),
         (Nim(), {"num_steps": 2}, "above the number of players"),
-        (Nim(), {"share_agents": False}, "act at once"),
+        (Walk(), {"share_agents": False}, "has one"),
         (Nim(), {"opponent_pool": 2, "num_envs": 2}, "needs 4 instances"),
         (Nim(), {"opponent_every": 2}, "needs opponent_pool"),
-        (Rivals(), {"opponent_pool": 2, "rnn": "gru"}, "opponent changes"),
+        (Rivals(), {"opponent_pool": 3, "rnn": "gru"}, "needs 6 instances"),
         (Walk(), {"opponent_pool": 2}, "has one"),
         (Walk(), {"eval_opponent": "random"}, "has one"),
     ],

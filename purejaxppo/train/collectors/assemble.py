@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from purejaxppo.maths.outliers import REWARD, are_prizes, explosion_limit
 from purejaxppo.maths.statistics import masked_mean, sums
 from purejaxppo.networks.network import carry_after, is_better_at_once
-from purejaxppo.networks.policy import Carry, Policy
+from purejaxppo.networks.policy import Carry, Policy, last_carry
 from purejaxppo.train.collectors.actor import Decision, Seen
 from purejaxppo.train.collectors.explosions import without_explosions
 from purejaxppo.trees import add_axis, fold, select, take, zeros_like
@@ -25,11 +25,12 @@ class Record(NamedTuple):
     finished: Array  # a whole episode has ended, and was not only cut for learning
     broken: Array  # the environment gave something not finite
     idle: Array | None = None  # it only reset, and ignored the action
+    left: tuple[Array, Array] | None = None  # the agents [T, N, A] terminated, and truncated, alone
 
 
 def as_rollout(record: Record, carry: Carry) -> Rollout:
     """[T, B], but for its values. `carry` is the memory before the first step."""
-    seen, decision, after, totals, finished, broken, idle = record
+    seen, decision, after, totals, finished, broken, idle, left = record
     counted = finished & ~broken
     returns, lengths, info = select(counted, totals, zeros_like(totals))
     reports = Report(returns, lengths, info, counted, broken, after.info)
@@ -55,6 +56,11 @@ def as_rollout(record: Record, carry: Carry) -> Rollout:
     }
     steps = jax.vmap(fold)(each_agent)
     steps |= jax.tree.map(lambda x: jnp.repeat(x, seen.active.shape[2], axis=1), whole_instance)
+    if left:  # they get no more rewards, so their sequences end there
+        terminated, truncated = jax.vmap(fold)(left)
+        steps["terminated"] |= terminated
+        steps["truncated"] = (steps["truncated"] | truncated) & ~steps["terminated"]
+        steps["valid"] &= steps["active"]
     return Rollout(
         **steps,
         carry={role: carry[role] for role in ("actor", "critic")},
@@ -104,7 +110,8 @@ def with_values(policy: Policy, steps: AnySteps) -> tuple[AnySteps, PyTree]:
         next_value, _ = jax.lax.while_loop(
             lambda todo: todo[1].any(), value_one_each, (following, pending)
         )
-    return steps.replace(value=value, next_value=next_value), carry_after(carries, length - 1)
+    last = last_carry(carries, data.carry["critic"], steps.start, steps.happened)
+    return steps.replace(value=value, next_value=next_value), last
 
 
 @jax.jit(static_argnames="against")

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from purejaxppo.config.config import Config
 from purejaxppo.envs.task import Task
+from purejaxppo.networks.model import Model
 from purejaxppo.networks.policy import Policy
 from purejaxppo.train.collectors.actor import Actor, initial_carry
 from purejaxppo.train.collectors.assemble import Record, as_evaluation, as_rollout, with_values
@@ -89,7 +90,7 @@ class Collector(abc.ABC):
     def versus(self, policy: Policy, opponent: Policy | str, params: Scalars) -> Actor:
         raise ValueError("opponent needs several players or agents, and this environment has one.")
 
-    def sequences(self, model: Any) -> int:
+    def sequences(self, model: Model) -> int:
         """The rollout's rows for each instance."""
         return self.task.num_agents
 

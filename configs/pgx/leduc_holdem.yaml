@@ -1,0 +1,19 @@
+env: pgx/leduc_holdem
+env_params:
+  show_player: true
+total_timesteps: 8_000_000
+num_envs: 128
+num_steps: 32
+hidden: [64]
+rnn_size: 32
+activation: relu
+num_minibatches: 2
+update_epochs: 1
+lr: 0.002
+gamma: 1.0
+gae_lambda: 0.9
+ent_coef: 0.2
+final_ent_coef: 0.05
+normalize_obs: false
+normalize_reward: false
+normalize_advantages: null
