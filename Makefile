@@ -15,7 +15,7 @@ HASTY = $(ALLOCATOR) XLA_FLAGS="$$($(BIN)/python -m tests.hasty)"
 CPP := $(wildcard purejaxppo/kernels/cpp/*)
 # Or each command that a test starts would compile JAX's Python source again.
 unexport PYTHONDONTWRITEBYTECODE
-ALONE := kernels shapes page learning phases tricks growth start runs sweeps loading games attention robots population extensions
+ALONE := kernels shapes page learning phases tricks growth start runs sweeps loading games leduc hosts attention robots population extensions
 
 .PHONY: ci ci-hasty ci-optimised ci-newest ci-next demo test test-full test-newest test-next test-long lint docs bench bench-parity bench-rltools bench-gymnasium bench-figures bench-gpu bench-h100 results $(ALONE:%=bench-%)
 
@@ -60,7 +60,6 @@ ci-next: test-next
 
 # MiniGrid asks for pygame-ce, which would overwrite the pygame that Craftax needs.
 test-long: $(VENV)/ready
-	$(BIN)/uv pip install --quiet --python $(VENV) envpool==1.2.5
 	$(BIN)/uv pip install --quiet --python $(VENV) --no-deps minigrid==3.3.0
 	$(HASTY) $(PYTEST) -m "long and not (optimised or install)"
 	$(PYTEST) -m "long and (optimised or install)"
@@ -110,13 +109,14 @@ results: $(VENV)/ready $(PEERS)/ready
 $(ALONE:%=bench-%): bench-%: $(VENV)/ready
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
-# Installing compiles the native kernels.
+# Installing compiles the native kernels. mpe2 asks for pygame-ce, as MiniGrid does.
 $(VENV)/ready: pyproject.toml requirements-dev.txt requirements-jax.txt $(CPP)
 	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed." if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet $$(grep '^uv==' requirements-dev.txt)
 	$(BIN)/uv pip install --quiet --python $(VENV) --reinstall-package purejaxppo \
 		-r requirements-dev.txt -e ".[all]"
+	$(BIN)/uv pip install --quiet --python $(VENV) --no-deps mpe2==1.2.0
 	touch $@
 
 # It runs the checkout itself, with the kernels that were built for the main environment.

@@ -30,10 +30,10 @@ def typed_env(name: str | None) -> Any:
             "module that is installed or in this folder."
         ) from error
 
-    import gymnasium
+    from purejaxppo.envs.host.kinds.function import is_simulator
 
     is_class = isinstance(found, type)
-    if issubclass(found, gymnasium.Env) if is_class else hasattr(found, "step"):
+    if is_simulator(found) if is_class else hasattr(found, "step"):
         return found
     try:
         made = found()
@@ -42,7 +42,7 @@ def typed_env(name: str | None) -> Any:
             f"Cannot make the environment {name!r}: {error}. It must be an environment, or a class "
             "or function that makes one without arguments."
         ) from error
-    if isinstance(made, gymnasium.Env):  # of which a run needs many
+    if is_simulator(type(made)):  # of which a run needs many
         made.close()
         return found
     return made

@@ -36,6 +36,8 @@ def load_config(
         return Config(**as_settings(name_or_path, overrides))
     path = _file(name_or_path)
     content = read_settings(path)
+    if path == find_preset(name := os.fspath(name_or_path)):  # a family's names no environment
+        content = {"env": name} | content
     with _blaming(path):
         check_each(as_settings(content, overrides))
     # Settings that do not go together are the file's fault only if they are its alone.

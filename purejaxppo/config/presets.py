@@ -8,9 +8,11 @@ def presets() -> dict[str, Path]:
     package = Path(__file__).parents[1]
     # A wheel holds the folder inside the package; a checkout holds it beside.
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {f"{file.parent.name}/{file.stem}": file for file in sorted(folder.glob("*/*.yaml"))}
+    files = sorted(folder.glob("*/**/*.yaml"))
+    return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
 
 
 def find_preset(name: str) -> Path | None:
-    files = presets()
-    return next((files[x] for x in (name, f"gymnax/{name}", f"brax/{name}") if x in files), None)
+    """Its own, or else that of its family, as "gymnasium/ALE" is for each of Atari's games."""
+    files, names = presets(), (name, f"gymnax/{name}", f"brax/{name}", name.rpartition("/")[0])
+    return next((files[x] for x in names if x in files), None)

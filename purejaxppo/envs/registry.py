@@ -15,6 +15,7 @@ from purejaxppo.config.trust import refuse_untrusted
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.adapter import Adapter, Layer
 from purejaxppo.envs.host import kinds, source
+from purejaxppo.envs.host.kinds.function import is_simulator
 from purejaxppo.envs.parameters import parameters, with_parameters
 
 CORE = ("gymnax", "brax")  # the order in which a bare name is looked up
@@ -193,10 +194,10 @@ def _adapted(env: Any) -> Any:
         return _suite("gymnax").adapt(env)
     if any(base.__module__ == "brax.envs.base" for base in type(env).__mro__):
         return _suite("brax").adapt(env)
-    if "gymnasium" in packages and "seed" in inspect.signature(env.reset).parameters:
+    if is_simulator(type(env)) and "seed" in inspect.signature(env.reset).parameters:
         raise ValueError(
-            f"{type(env).__name__} is a Gymnasium environment, which runs in Python and cannot be "
-            "compiled. Give `run` a function that makes one, or a name that starts 'gymnasium/'."
+            f"{type(env).__name__} is a simulator, which runs in Python and cannot be compiled. "
+            "Give `run` a function that makes one, or a name such as 'gymnasium/CartPole-v1'."
         )
     for needed in ("action_space", "reset", "step"):
         if not hasattr(env, needed):

@@ -6,7 +6,7 @@ import jax
 import pytest
 import yaml
 
-from benchmarks import defaults, games
+from benchmarks import defaults, games, hosts
 from benchmarks.gymnasium import TARGETS
 from benchmarks.presets import GOALS, env_steps, scored
 from benchmarks.robots import ROBOTS
@@ -15,6 +15,8 @@ from purejaxppo.config.presets import presets
 from purejaxppo.train.build import any_learner
 from tests.helpers import KEY
 
+ATARI, PONG = "gymnasium/ALE", "gymnasium/ALE/Pong-v5"
+
 
 @pytest.mark.parametrize("name", presets())
 def test_it_is_found_by_its_environment_and_holds_no_default(name):
@@ -22,6 +24,12 @@ def test_it_is_found_by_its_environment_and_holds_no_default(name):
     assert cfg.env == name.removeprefix("gymnax/").removeprefix("brax/")
     assert load_config(cfg.env) == cfg
     assert [field for field in written if getattr(cfg, field) == getattr(Config(), field)] == []
+
+
+def test_each_of_ataris_games_has_the_one_preset():
+    pong, qbert = (load_config(f"gymnasium/ALE/{game}-v5") for game in ("Pong", "Qbert"))
+    assert (pong.env, pong.torso, pong.env_params["episodic_life"]) == (PONG, "cnn", True)
+    assert qbert == pong.replace(env="gymnasium/ALE/Qbert-v5")
 
 
 def test_extensions_that_are_given_replace_the_presets():
@@ -36,9 +44,9 @@ def test_it_leaves_room_for_trpo_and_for_another_critic(name):
     assert make_learner(load_config(name, critic_hidden=(8,))).model.critic.torso.hidden == (8,)
 
 
-def test_none_shares_its_torso():
+def test_none_shares_its_torso_but_the_papers_for_atari():
     """That would refuse TRPO, `critic_hidden` and `agent=` to a user who never asked for it."""
-    assert [x for x in presets() if load_config(x).share_torso] == []
+    assert [x for x in presets() if load_config(x).share_torso] == [ATARI]
 
 
 def test_a_benchmark_trains_each():
@@ -46,6 +54,7 @@ def test_a_benchmark_trains_each():
     assert {load_config(name).env for name in presets()} <= {
         *measured,
         *TARGETS,
+        *(name.replace(PONG, ATARI) for name in hosts.NAMES),
         *ROBOTS,
         *defaults.BEST,
     }
@@ -57,8 +66,8 @@ def test_a_benchmark_trains_each():
     [pytest.param(x, marks=[pytest.mark.long] * x.endswith(ROBOTS)) for x in presets()],
 )
 def test_it_traces(name):
-    cfg = load_config(name)
-    if name.startswith("gymnasium/"):
+    cfg = load_config(PONG if name == ATARI else name)
+    if name.startswith(("gymnasium/", "pettingzoo/")):
         assert jax.eval_shape(any_learner(cfg).init, KEY).update.shape == ()
         return
     assert jax.eval_shape(make_train(cfg), KEY).metrics.value_loss.shape == (cfg.num_updates,)

@@ -33,27 +33,15 @@ from purejaxppo import (
 from purejaxppo.envs.host.simulators import Shown, Simulators
 from purejaxppo.extensions import Curriculum
 from purejaxppo.train.build import any_learner
-from purejaxppo.train.collectors.recorder import Recorder
 from tests.commands import cli, rows_written, started, table, wait_for
 from tests.helpers import KEY, assert_close, assert_same, distance, probe, run_of, small, value_of
+from tests.on_host import collected
 from tests.simulators import Clock, Echo, Quiz
 
 pytestmark = pytest.mark.slow
 
 quiet = functools.partial(run, progress=False)
 CLOCK = "gymnasium/ToyClock-v0"
-
-
-def collected(cfg, env):
-    learner = any_learner(cfg, env=env)
-    state = jax.jit(learner.init)(KEY)
-    _, key, actor = learner.collector.begin(state, learner.acting(state))
-    with contextlib.closing(Recorder(learner.collector, 1)) as recorder:
-        taken = recorder.take(0, key, actor, state.episodes.memory, {})
-    state = state.replace(
-        episodes=state.episodes.replace(taken=run_of(recorder.together([taken], 0), 0))
-    )
-    return learner.policy(state), jax.jit(learner.collect)(state)[1]
 
 
 def vector(mode, count=4, **arguments):

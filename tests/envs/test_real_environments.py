@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 from purejaxppo import Config, evaluate, run
-from purejaxppo.envs.host.simulators import RETURN, REWARD
-from purejaxppo.envs.host.task import HostTask
 from tests.helpers import KEY, is_finite, small
 
 pytestmark = pytest.mark.slow
@@ -47,31 +45,3 @@ def test_minigrid_learns_from_its_bytes(torso):
     name = "gymnasium/MiniGrid-Empty-Random-6x6-v0"
     cfg = Config(env=name, actor_obs=["image", "direction"], torso=torso, total_timesteps=40_000)
     assert evaluate(quiet(cfg).policy, name, KEY).returns.mean() > 0.9
-
-
-@pytest.mark.long
-@pytest.mark.optimised
-@pytest.mark.filterwarnings("ignore:EnvPool seeds")
-def test_envpool_learns():
-    import envpool
-
-    env = envpool.make_gymnasium("CartPole-v1", num_envs=16)
-    out = quiet(Config(total_timesteps=100_000), env=env)
-    assert evaluate(out.policy, env, KEY, num_episodes=32).returns.mean() > 400
-    assert not out.metrics.info
-
-
-@pytest.mark.long
-@pytest.mark.filterwarnings("ignore:EnvPool seeds")
-def test_envpools_atari_gives_whole_games_true_scores():
-    import envpool
-
-    env = envpool.make_gymnasium("SpaceInvaders-v5", episodic_life=True, reward_clip=True)
-    task, steps = HostTask(env, {}, (), None, 1), []
-    with task.opened(1, {}) as simulators:
-        simulators.reset(0)
-        while not (steps and steps[-1].finished[0]):
-            steps.append(simulators.step(np.array([1 + len(steps) // 50 % 5])))
-    assert task.limit({}) == 27_000
-    assert sum(x.terminated[0] and not x.idle[0] for x in steps) == 3
-    assert steps[-1].totals[0, RETURN] >= 5 * steps[-1].totals[0, REWARD] > 0

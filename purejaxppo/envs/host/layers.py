@@ -6,6 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
+AGENTS = "agents_at_once"  # the attribute of an environment that has several
+
 
 def layers(env: Any) -> list[Any]:
     """From the outermost wrapper to the environment itself."""

@@ -24,7 +24,7 @@ from purejaxppo.envs.host.masks import (
     num_choices,
 )
 from purejaxppo.envs.host.scores import GOES_ON, PAID, SO_FAR, Reader, is_ale
-from purejaxppo.envs.host.single import ENDING, STEPS
+from purejaxppo.envs.host.single import ENDING, STATUS, STEPS
 from purejaxppo.nesting import flat
 
 # The columns of `Step.numbers`, after which `info` goes on. Training takes the reward, and the true
@@ -40,6 +40,7 @@ class Before(NamedTuple):
     obs: Any
     mask: Any
     start: Any
+    status: Any = None  # of each agent, where several act at once
 
 
 class Step(NamedTuple):
@@ -53,6 +54,7 @@ class Step(NamedTuple):
     finished: Any  # a whole game has ended, and not only a life, or an episode cut by `deadline`
     broken: Any  # the simulator gave something not finite
     idle: Any  # it only reset, and ignored the action
+    status: Any = None
 
 
 @dataclasses.dataclass
@@ -106,7 +108,7 @@ class Simulators:
         self._ask_for_masks = _source_of_masks(self.envs) if self._read else None
         self._totals = np.zeros((self.count, INFO))
         self._deadline, self._idle, self._spoilt = deadline, self._never, self._never
-        self._show(self._arrays(obs), self._mask(info), ~self._never)
+        self._show(self._arrays(obs), self._mask(info), ~self._never, info.get(STATUS))
 
     def rest(self, rows: np.ndarray) -> None:
         """These take no more steps, unless they are part of the user's own vector environment."""
@@ -151,7 +153,8 @@ class Simulators:
             goes_on = (info[GOES_ON] > 0) & ~np.logical_or(truncated, broken | idle | shortened)
             terminated, start = terminated | goes_on, start | (goes_on & ~done)
             finished, whole = done & ~goes_on, over & ~goes_on
-        step = Step(last, numbers, totals, terminated, over & ~terminated, finished, broken, idle)
+        flags, status = (terminated, over & ~terminated, finished, broken, idle), info.get(STATUS)
+        step = Step(last, numbers, totals, *flags, status)
 
         self._totals, self._spoilt = totals, self._never
         if self._mode is AutoresetMode.NEXT_STEP:
@@ -164,9 +167,10 @@ class Simulators:
                 fresh, info = self._call(self.envs.reset, options=_Options(reset_mask=over.copy()))
                 obs = _where(over, self._arrays(fresh), obs)
                 mask = self._mask(info, over, mask)
+                status = _where(over, info[STATUS], status) if STATUS in info else status
             else:  # which we cannot reset, so it stays broken until its episode ends
                 self._spoilt = self._never if usual else broken & ~done
-        self._show(obs, mask, start, checked=obs is last)
+        self._show(obs, mask, start, status, checked=obs is last)
         return step
 
     def picture(self, obs: Any) -> np.ndarray:
@@ -183,13 +187,13 @@ class Simulators:
         if self._read is None:
             self._call(self.envs.set_attr, "resting", rows.tolist())  # type: ignore[attr-defined]
 
-    def _show(self, obs: Any, mask: Any, start: Any, checked: bool = False) -> None:
+    def _show(self, obs: Any, mask: Any, start: Any, status: Any, checked: bool = False) -> None:
         if not (checked or _all_finite(obs)):
             bad = _not_finite(obs)
             obs, self._spoilt = _where(bad, None, obs), self._spoilt | bad
         if mask is None and self._ask_for_masks:
             mask = self._mask({MASK: self._call(self._ask_for_masks, obs)})
-        self.before = Before(obs, mask, start)
+        self.before = Before(obs, mask, start, status)
 
     def _call(self, method: Callable, *args: Any, **keywords: Any) -> Any:
         try:

@@ -1,6 +1,7 @@
 """What goes around each single environment, so that all look alike to `Simulators`."""
 
 import copy
+import enum
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from purejaxppo.envs.host import SimulatorError, described
-from purejaxppo.envs.host.layers import attribute, facts
+from purejaxppo.envs.host.layers import AGENTS, attribute, facts
 from purejaxppo.envs.host.masks import (
     MASK,
     MASK_NAMES,
@@ -24,10 +25,22 @@ from purejaxppo.nesting import flat
 
 ENDING = "ending"  # in `info`, where it is no metric
 STEPS = "purejaxppo/steps"  # in `info`: how many steps an action lasted
+STATUS = "purejaxppo/status"
 ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_NUMBERS = (int, float, np.bool_, np.integer, np.floating)
+NUMBERS = (int, float, np.bool_, np.integer, np.floating)
 _NOT_SUMMED = (ENDING, SO_FAR, GOES_ON)
 _open: weakref.WeakValueDictionary[int, gymnasium.Env] = weakref.WeakValueDictionary()
+
+
+class Status(enum.IntEnum):
+    """Of each agent, as an array under `STATUS` in every `info`, where several act at once.
+
+    Such an environment has their number as `agents_at_once`, and as the first axis of each Box in
+    its observation. Its action is a Tuple of one space for each, and its mask has theirs end to
+    end. Its reward is the mean of theirs, which `info` has as "return_0" and so on.
+    """
+
+    ACTIVE, TERMINATED, TRUNCATED = range(3)
 
 
 class Plain(gymnasium.Wrapper):
@@ -98,12 +111,13 @@ class Repeated(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, repeats: int) -> None:
         super().__init__(env)
-        if _open.get(id(env.unwrapped)) is env.unwrapped:
+        self._core = attribute(env, "simulator") if attribute(env, AGENTS) else env.unwrapped
+        if _open.get(id(self._core)) is self._core:
             raise ValueError(
                 "the function returned the same environment twice, so that several instances would "
                 "step one simulator. It must make a new one at each call."
             )
-        _open[id(env.unwrapped)], self._repeats = env.unwrapped, repeats
+        _open[id(self._core)], self._repeats = self._core, repeats
         self.metadata = dict(env.metadata)  # a vector environment writes into it
         self.resting = False  # then it is neither stepped nor reset, while the others play on
         self._last: Any = None
@@ -111,13 +125,16 @@ class Repeated(gymnasium.Wrapper):
     @property
     def facts(self) -> dict[str, Any]:
         """What a worker process is asked for."""
-        return facts(self) | {"unreadable": attribute(self, "unreadable") or []}
+        return facts(self) | {
+            "unreadable": attribute(self, "unreadable") or [],
+            AGENTS: attribute(self, AGENTS),
+        }
 
     def reset(self, **arguments: Any) -> tuple[Any, dict]:
         if self.resting:
             return self._last, {}
         self._last, info = self.env.reset(**arguments)
-        return self._last, {MASK: info[MASK]} if MASK in info else {}
+        return self._last, _arrays(info)
 
     def step(self, action: Any) -> tuple:
         if self.resting:
@@ -130,16 +147,14 @@ class Repeated(gymnasium.Wrapper):
             if self._repeats > 1:
                 sums[STEPS] = sums.get(STEPS, 0) + 1
             for name, value in info.items():
-                if isinstance(value, _NUMBERS):
+                if isinstance(value, NUMBERS):
                     sums[name] = float(value) + (0 if name in _NOT_SUMMED else sums.get(name, 0))
             if terminated or truncated:
                 break
-        if MASK in info:
-            sums[MASK] = info[MASK]
-        return self._last, total, terminated, truncated, sums
+        return self._last, total, terminated, truncated, sums | _arrays(info)
 
     def close(self) -> None:
-        _open.pop(id(self.unwrapped), None)
+        _open.pop(id(self._core), None)
         super().close()
 
 
@@ -154,6 +169,10 @@ class InWorker(gymnasium.Wrapper):
 
     def render(self) -> Any:
         return _reporting(self.env.render)
+
+
+def _arrays(info: dict) -> dict:
+    return {name: info[name] for name in (MASK, STATUS) if name in info} if info else {}
 
 
 def _reporting(method: Callable, *args: Any, **keywords: Any) -> Any:

@@ -21,7 +21,7 @@ from purejaxppo.envs.host.wrappers import KINDS
 
 @dataclasses.dataclass
 class Source:
-    """Single environments, of which we put a vector together. As it is, `env` is a function."""
+    """Single environments, of which we put a vector together. A subclass gives `single`."""
 
     env: Any
     env_params: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -41,11 +41,11 @@ class Source:
 
     def defaults(self) -> dict[str, Any]:
         """Of the arguments that `env_params` can set."""
-        return defaults_of(self.env)
+        return {}
 
     def single(self, drawn: bool) -> vectors.Make:
         """A function that makes one environment, which a worker process can be sent."""
-        return functools.partial(made_by, self.env, self.env_params, self.max_episode_steps, drawn)
+        raise NotImplementedError
 
     def vector(self, count: int, drawn: bool) -> VectorEnv:
         """With `drawn`, they render in the mode "rgb_array"."""
@@ -111,10 +111,8 @@ def defaults_of(function: Callable) -> dict[str, Any]:
     return {k: x.default for k, x in inspect.signature(function).parameters.items()}
 
 
-def made_by(function: Callable, arguments: Any, limit: int | None, drawn: bool) -> gymnasium.Env:
-    env = function(**arguments)
-    if not isinstance(env, gymnasium.Env):
-        raise TypeError(f"a function must return a gymnasium.Env, not {type(env).__name__}.")
+def finished(env: gymnasium.Env, limit: int | None, drawn: bool) -> gymnasium.Env:
+    """With `max_episode_steps` and a mode for pictures, where it was not made with them."""
     if drawn:
         env.unwrapped.render_mode = "rgb_array"
     if limit and not env.set_wrapper_attr("_max_episode_steps", limit, force=False):

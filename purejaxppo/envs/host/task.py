@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from purejaxppo.config.config import Config
@@ -19,7 +20,7 @@ from purejaxppo.envs import wrappers as built_in
 from purejaxppo.envs.actions import read_action_space
 from purejaxppo.envs.checks import privileged_keys
 from purejaxppo.envs.host.kinds import kind_of
-from purejaxppo.envs.host.layers import facts
+from purejaxppo.envs.host.layers import AGENTS, facts
 from purejaxppo.envs.host.scores import reader_for
 from purejaxppo.envs.host.simulators import Shown, Simulators
 from purejaxppo.envs.host.single import ARRAYS
@@ -110,6 +111,12 @@ class HostTask(Task):
                 "evaluated policy would lose them. Take it out, with any clip after it: "
                 "normalize_obs and obs_clip do the same, and are on by default."
             )
+        self.agents_at_once = found.pop(AGENTS, None)
+        if self.agents_at_once:
+            self.num_agents = self.num_seats = self.agents_at_once
+            action_space, obs_space = action_space[0], _one_agent(obs_space)  # type: ignore[index]
+            for seat in range(self.num_seats):
+                self.expect(f"return_{seat}")
         parts = flat(obs_space)
         arrays = {name: _spec(x) for name, x in parts.items() if isinstance(x, ARRAYS)}
         if not arrays:
@@ -124,6 +131,12 @@ class HostTask(Task):
         self.actions, self.obs_spec = read_action_space(action_space), arrays.get("", arrays)
         keys = self.obs_spec if "" in arrays else arrays | dict.fromkeys(self.unreadable)
         self.privileged = privileged_keys(self.env, keys, strict=True)
+
+
+def _one_agent(space: Any) -> spaces.Dict:
+    return spaces.Dict(
+        {k: spaces.Box(x.low[0], x.high[0], dtype=x.dtype) for k, x in space.items()}
+    )
 
 
 def _spec(space: Any) -> jax.ShapeDtypeStruct:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from purejaxppo.envs.host.layers import attribute
+from purejaxppo.envs.host.layers import AGENTS, attribute
 from purejaxppo.envs.host.masks import MASK
 from purejaxppo.envs.sensing import on_keys, sensed
 
@@ -21,7 +21,8 @@ class History(gymnasium.Wrapper):
         super().__init__(env)
         self._keys, self._past = keys, collections.deque[Any](maxlen=length)
         space = env.observation_space
-        stacked = on_keys(lambda x: batch_space(x, length), keys, space)
+        self._axis = int(bool(attribute(env, AGENTS)))  # after any axis of agents
+        stacked = on_keys(self._stacked_space, keys, space)
         self.observation_space = spaces.Dict(stacked) if isinstance(space, Mapping) else stacked
 
     def reset(self, **arguments: Any) -> tuple[Any, dict]:
@@ -34,8 +35,14 @@ class History(gymnasium.Wrapper):
         self._past.append(_copied(obs))
         return self._stacked(obs), *rest
 
+    def _stacked_space(self, space: Any) -> Any:
+        one: Any = batch_space(space, self._past.maxlen or 0)
+        if not self._axis:
+            return one
+        return spaces.Box(one.low.swapaxes(0, 1), one.high.swapaxes(0, 1), dtype=one.dtype)
+
     def _stacked(self, obs: Any) -> Any:
-        return on_keys(lambda _, *past: np.stack(past), self._keys, obs, *self._past)
+        return on_keys(lambda _, *past: np.stack(past, self._axis), self._keys, obs, *self._past)
 
 
 class Noise(gymnasium.ObservationWrapper):

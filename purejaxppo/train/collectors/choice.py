@@ -33,6 +33,10 @@ class CompiledGames(Games, Compiled):
     pass
 
 
+class HostGames(Games, Host):
+    pass
+
+
 def for_training(
     cfg: Config,
     env: Any,
@@ -50,7 +54,7 @@ def for_training(
         how = cfg.action_repeat or 1, cfg.vectorization_mode, beside and beside.shown
         task: Task = HostTask(env, cfg.env_params, cfg.wrappers, limit, *how)
     elif cfg.vectorization_mode != "sync":
-        raise ValueError("vectorization_mode is for Gymnasium environments, and this is in JAX.")
+        raise ValueError("vectorization_mode is for simulators in Python, and this is in JAX.")
     else:
         env = wrapped(env, cfg.env_params, cfg.wrappers)
         usual = inner.action_repeat if isinstance(inner := layers(env)[-1], Adapter) else 1
@@ -91,9 +95,8 @@ def for_policy(
 
 
 def _collector(cfg: Config, task: Task) -> Collector:
-    if isinstance(task, HostTask):
-        return Host(cfg, task)
-    return (CompiledGames if task.num_seats > 1 or task.in_turns else Compiled)(cfg, task)
+    alone, game = (Host, HostGames) if isinstance(task, HostTask) else (Compiled, CompiledGames)
+    return (game if task.num_seats > 1 or task.in_turns else alone)(cfg, task)
 
 
 @functools.lru_cache(maxsize=16)

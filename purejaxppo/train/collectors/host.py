@@ -24,6 +24,7 @@ from purejaxppo.envs.host.simulators import (
     Step,
     widened,
 )
+from purejaxppo.envs.host.single import Status
 from purejaxppo.envs.host.task import HostTask
 from purejaxppo.networks.policy import Carry
 from purejaxppo.speed.keys import as_key, derive
@@ -64,15 +65,21 @@ class Host(Collector):
         decision = unpacked(floats, like, len(numbers))
         finished = step.finished & ~step.idle
         after = TimeStep(
-            jax.tree.map(lambda x: x[:, :, None], step.obs),
-            reward=numbers[..., REWARD, None],
+            jax.vmap(as_seen)(before._replace(obs=step.obs)).obs,
+            reward=self._each_agent(numbers, REWARD),
             terminated=step.terminated,
             truncated=step.truncated,
             ending=jnp.where(finished & ~step.broken, numbers[..., LABEL], 0).astype(jnp.int32),
             info=self.info(numbers) | whole,
         )
         totals = totals[..., RETURN], totals[..., LENGTH], self.info(totals)
-        record = Record(seen, decision, after, totals, finished, step.broken, step.idle)
+        left = step.status is not None and (
+            step.status == Status.TERMINATED,
+            step.status == Status.TRUNCATED,
+        )
+        record = Record(
+            seen, decision, after, totals, finished, step.broken, step.idle, left or None
+        )
         return None, take(memory, 0), record
 
     def played(
@@ -95,7 +102,9 @@ class Host(Collector):
         found = [(widened(x, INFO + len(self.task.info_names)), *rest) for x, *rest in found]
         sums, cuts, broken = (jnp.array(np.array(x)) for x in zip(*found, strict=True))
         returns, lengths = sums[:, RETURN].astype(jnp.float32), sums[:, LENGTH].astype(jnp.int32)
-        return Evaluation(returns, lengths, cuts, broken, returns[:, None], self.info(sums))
+        return Evaluation(
+            returns, lengths, cuts, broken, self._each_agent(sums, RETURN), self.info(sums)
+        )
 
     def frames(self, actor: Actor, params: Scalars, key: Array, max_steps: int) -> Iterator[Frame]:
         """The first picture, and the one after each action."""
@@ -114,6 +123,11 @@ class Host(Collector):
     def info(self, numbers: Any) -> Scalars:
         return {name: numbers[..., INFO + i] for i, name in enumerate(self.task.info_names)}
 
+    def _each_agent(self, numbers: Array, column: int) -> Array:
+        """The rewards [..., A]. A single agent's are in `column`."""
+        info, agents = self.info(numbers), range(self.task.agents_at_once or 0)
+        return jnp.stack([info[f"return_{i}"] for i in agents] or [numbers[..., column]], -1)
+
     def _round(
         self, simulators: Simulators, actor: Actor, key: Array, count: int
     ) -> Iterator[Step]:
@@ -130,10 +144,15 @@ class Host(Collector):
             return jnp.zeros((self.cfg.num_steps, self.cfg.num_envs, *shape), dtype)
 
         task, flags = self.task, zeros(dtype=bool)
-        obs = jax.tree.map(lambda x: zeros(*x.shape, dtype=x.dtype), task.obs_spec)
-        mask = zeros(task.actions.num_choices, dtype=bool) if task.masked else None
-        after = Step(obs, *[zeros(INFO + len(task.info_names))] * 2, *[flags] * 5)
-        return Taken(Before(obs, mask, flags), None, after, {}, add_axis(episodes.memory))
+        agents = (task.agents_at_once,) if task.agents_at_once else ()
+        obs = jax.tree.map(lambda x: zeros(*agents, *x.shape, dtype=x.dtype), task.obs_spec)
+        mask = (
+            zeros(task.num_agents * task.actions.num_choices, dtype=bool) if task.masked else None
+        )
+        status = zeros(*agents) if agents else None
+        numbers = zeros(INFO + len(task.info_names))
+        after = Step(obs, numbers, numbers, flags, flags, flags, flags, flags, status)
+        return Taken(Before(obs, mask, flags, status), None, after, {}, add_axis(episodes.memory))
 
 
 def seed_of(key: Array) -> int:

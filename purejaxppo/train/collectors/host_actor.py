@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from purejaxppo.envs.host.simulators import Before
+from purejaxppo.envs.host.single import Status
 from purejaxppo.envs.task import Task
 from purejaxppo.networks.policy import Carry
 from purejaxppo.speed.keys import as_key, derive
@@ -34,8 +35,9 @@ class HostActor:
         self._arrays = jax.device_put([small, *(x for x in arrays if not _is_small(x))])
         self._act, self.memory = _acting(structure, shapes), memory
         specs, self._structure = jax.tree.flatten(task.actions.spec)
-        self._shapes = [(len(first.start), *spec.shape) for spec in specs]
-        self._ends = np.cumsum([0, *(spec.size for spec in specs)]).tolist()
+        self._agents = () if first.status is None else (task.num_agents,)
+        self._shapes = [(len(first.start), *self._agents, *spec.shape) for spec in specs]
+        self._ends = np.cumsum([0, *(task.num_agents * spec.size for spec in specs)]).tolist()
         blocks = (jax.device_get(_noise(actor, key, i, first)) for i in itertools.count())
         self._noises = (row for block in blocks for row in zip(*block, strict=True))
 
@@ -44,13 +46,19 @@ class HostActor:
         floats, self.memory = self._act(self._arrays, before, self.memory, next(self._noises))
         floats, ends = np.asarray(floats), self._ends
         parts = [floats[:, ends[i] : ends[i + 1]].reshape(x) for i, x in enumerate(self._shapes)]
-        return floats, self._structure.unflatten(parts)  # type: ignore[attr-defined]
+        if not self._agents:
+            return floats, jax.tree.unflatten(self._structure, parts)
+        each = ([x[:, agent] for x in parts] for agent in range(*self._agents))
+        return floats, tuple(jax.tree.unflatten(self._structure, own) for own in each)
 
 
 def as_seen(before: Before) -> Seen:
-    """With an axis of agents."""
-    obs, mask = jax.tree.map(lambda x: x[:, None], (before.obs, before.mask))
-    return Seen(obs, mask, jnp.ones((len(before.start), 1), bool), before.start)
+    """With an axis of agents, even for one."""
+    obs, mask, start, status = before
+    if status is None:
+        obs, status = jax.tree.map(lambda x: x[:, None], obs), jnp.zeros((len(start), 1))
+    mask = None if mask is None else mask.reshape(*status.shape, -1)
+    return Seen(obs, mask, status == Status.ACTIVE, start)
 
 
 def unpacked(floats: Array | None, like: PyTree, steps: int) -> PyTree:

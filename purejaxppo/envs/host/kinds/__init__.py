@@ -5,14 +5,18 @@ A module in `SUITES` has `names()`, and `kind(name)`, which gives the subclass o
 
 from typing import Any
 
-from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
 from purejaxppo.config.extras import require
+from purejaxppo.envs.host.kinds.function import Function, is_simulator
 from purejaxppo.envs.host.kinds.ready import Ready
 from purejaxppo.envs.host.source import Source
 
-SUITES = ("gymnasium",)  # each is its names' prefix, its module here, and its extra
+SUITES = (
+    "gymnasium",
+    "envpool",
+    "pettingzoo",
+)  # each is its names' prefix, its module here, and its extra
 
 
 def is_host(env: Any) -> bool:
@@ -20,7 +24,7 @@ def is_host(env: Any) -> bool:
     if isinstance(env, str):
         return "/" in env and env.partition("/")[0] in SUITES
     if isinstance(env, type):
-        return issubclass(env, Env)
+        return is_simulator(env)
     return isinstance(env, VectorEnv) or (callable(env) and not hasattr(env, "step"))
 
 
@@ -33,4 +37,4 @@ def kind_of(env: Any) -> type[Source]:
     if isinstance(env, str):
         prefix, _, bare = env.partition("/")
         return suite(prefix).kind(bare)
-    return Ready if isinstance(env, VectorEnv) else Source
+    return Ready if isinstance(env, VectorEnv) else Function

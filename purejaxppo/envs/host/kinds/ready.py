@@ -29,9 +29,6 @@ class Ready(VectorSource):
             theirs = {k: x for k, x in self.env.spec.kwargs.items() if k != "num_envs"}
             self.atari = {"reward_clipping": True} | theirs
 
-    def defaults(self) -> dict[str, Any]:
-        return {}
-
     def vector(self, count: int, drawn: bool) -> VectorEnv:
         return Atari.vector(self.env.spec.id, count, self.atari or {})
 
