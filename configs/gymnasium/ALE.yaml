@@ -11,7 +11,6 @@ activation: relu
 share_torso: true
 images: fixed  # bytes are only divided by 255
 num_minibatches: 4
-update_epochs: 4
 lr: 2.5e-4
 clip_eps: 0.1
 value_clip: 0.1

@@ -147,7 +147,7 @@ def test_simple_spread_trains_resumes_and_is_scored_shown_and_exported(tmp_path)
     session = onnxruntime.InferenceSession(export(policy, tmp_path / "a.onnx"))
     obs = simple_spread_v4.parallel_env().reset(seed=0)[0]
     seen = {"obs": np.stack(list(obs.values())), "agent": np.eye(3, dtype=np.float32)}
-    inputs = {x.name: seen[x.name.rpartition(".")[2]] for x in session.get_inputs()}
+    inputs = {x.name: seen[x.name.removeprefix("obs_")] for x in session.get_inputs()}
     assert_same(session.run(None, inputs)[0], jax.vmap(policy.act)(seen)[0])
 
 

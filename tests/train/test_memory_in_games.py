@@ -174,4 +174,4 @@ def test_the_judge_of_leduc_poker_plays_pgxs_game():
     env = make_env("pgx/leduc_holdem", show_player=True)
     played = evaluate(policy, env, KEY, num_episodes=40_000, opponent="random").returns
     exact = leduc.winnings(leduc.strategy_of(policy), uniform)
-    assert played.mean() == pytest.approx(exact, abs=4 * played.std() / 200)
+    assert played.mean() == pytest.approx(exact, abs=4 * float(played.std()) / 200)
