@@ -14,33 +14,33 @@ from tests.helpers import KEY, assert_close, distance, probe, small, trained
 from tests.toys import Bandit, Cue, Walk
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_rnd_finds_what_ppo_does_not():
     with_it, without = experiments.rnd(1, size=14, steps=150_000)["return"]
     assert with_it > 0.9 > 0.1 > without
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_lagrangian_ends_at_its_limit_and_earns_what_that_allows():
     found = experiments.lagrangian(1, steps=200_000)
     assert 4.5 < found["cost"][0] < 5.5 < 15 < found["cost"][1]
     assert found["return"][0] > 9
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_mirror_is_symmetric_and_no_slower():
     found = experiments.mirror(1, steps=50_000)
     assert found["mean asymmetry"][0] < min(0.03, found["mean asymmetry"][1] / 2)
     assert found["mean return in training"][0] > found["mean return in training"][1]
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_a_student_is_sooner_with_a_teacher():
     with_it, without = experiments.distill(1, steps=25_000)["steps to 90%"]
     assert with_it < without
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_a_curriculum_reaches_what_direct_training_does_not():
     assert experiments.curriculum(1, steps=100_000)["share that open it"] == (1, 0)
 
@@ -119,7 +119,7 @@ def test_a_mirror_keeps_a_memory_of_its_own_across_rollouts(settings):
     assert distance(wanted, last.carry) > 1e-3
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_a_mirror_does_not_spoil_what_a_memory_learns():
     mirror = Mirror(obs=lambda obs: obs * jnp.array([-1, 1]), action=lambda action: 1 - action)
     cfg = probe(400, rnn="gru", rnn_size=16, num_steps=3, lr=3e-3)
