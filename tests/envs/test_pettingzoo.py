@@ -12,7 +12,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 
 from purejaxppo import evaluate, export, load_policy, make_learner, render, resume, run, sweep
+from purejaxppo.envs.host.simulators import INFO, LABEL
 from purejaxppo.envs.host.task import HostTask
+from purejaxppo.train.build import any_learner
 from tests.commands import cli
 from tests.helpers import KEY, assert_close, assert_same, probe, small
 from tests.on_host import collected
@@ -113,6 +115,69 @@ def test_only_the_critic_sees_the_state_and_a_pool_and_matches_work_on_the_host(
     quiet(cfg, env=Duel, out=tmp_path)
     won = evaluate(load_policy(tmp_path, best=True), Duel, KEY, opponent="random").returns
     assert won.mean() > 0.4
+
+
+class Lingering(pettingzoo.ParallelEnv):
+    """All three die at step 2, but are listed for `late` steps more. Action 0 pays 1."""
+
+    metadata, possible_agents, privileged_obs = {}, ["a", "b", "c"], "secret"
+
+    def __init__(self, late=0):
+        self.late = late
+
+    def observation_space(self, agent):
+        return Dict({"own": Discrete(2), "secret": Box(0, 99, (2, 2))})
+
+    def action_space(self, agent):
+        return Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.state = list(self.possible_agents), np.zeros(1)
+        return dict.fromkeys(self.agents, {"own": 1, "secret": np.full((2, 2), 77)}), {}  # noqa: RUF024
+
+    def step(self, actions):
+        self.state += 1
+        self.agents = self.agents if self.state < 2 + self.late else []
+        infos = {"a": {"ending": 1, "aim": 4}, "b": {"ending": 3, "aim": None}, "won": 1}
+        rewards = {x: 1 - action for x, action in actions.items()}
+        return {}, rewards, dict.fromkeys(actions, self.state[0] == 2), {}, infos
+
+
+@pytest.mark.parametrize("late", [0, 1, 99])
+def test_an_environment_as_people_write_it_gives_the_same_steps(late):
+    task = HostTask(Lingering, {"late": late})
+    assert (set(task.obs_spec), task.privileged) == (
+        {"own", "secret", "agent", "world_state"},
+        ("secret", "world_state"),
+    )
+    with task.opened(1, {}) as simulators:
+        simulators.reset(0)
+        first, last = (simulators.step(tuple(np.zeros((3, 1)))) for _ in range(2))
+    assert [first.finished, last.terminated, last.truncated] == [False, True, False]
+    assert_same(
+        (last.obs["own"][0], last.obs["world_state"].shape), (np.array([[0, 1]] * 3), (1, 3, 18))
+    )
+    assert last.numbers[0, LABEL] == 3
+    found = dict(zip(task.info_names, last.numbers[0, INFO:], strict=True))
+    assert (found["aim"], found["won"]) == (4, 1)
+
+
+def test_a_policy_takes_each_seat_in_turn_however_many_simulators_play():
+    learner = any_learner(small(), env=Lingering)
+    policy = jax.jit(lambda key: learner.policy(learner.init(key)))(KEY)
+    policy.params["actor"]["head"]["bias"] = np.float32([99, 0])
+    played = evaluate(policy, Lingering, KEY, num_episodes=26, opponent="random")
+    assert_same(played.returns, 2)
+    assert played.agent_returns.mean() < 1.7
+
+
+def test_a_name_has_its_arguments_defaults_and_a_limit_that_can_be_raised():
+    task = HostTask(SPREAD, {}, max_episode_steps=27)
+    assert (task.params["local_ratio"], task.limit({})) == (0.5, 27)
+    with task.opened(1, {}) as simulators:
+        simulators.reset(0)
+        ends = [simulators.step(tuple(np.zeros((3, 1)))).truncated[0] for _ in range(27)]
+    assert ends == [False] * 26 + [True]
 
 
 @pytest.mark.parametrize("continuous", [False, True])

@@ -1,5 +1,6 @@
 """What goes around each single environment, so that all look alike to `Simulators`."""
 
+import contextlib
 import copy
 import enum
 import weakref
@@ -152,6 +153,10 @@ class Repeated(gymnasium.Wrapper):
             if terminated or truncated:
                 break
         return self._last, total, terminated, truncated, sums | _arrays(info)
+
+    def render(self) -> Any:
+        with contextlib.suppress(NotImplementedError):
+            return self.env.render()
 
     def close(self) -> None:
         _open.pop(id(self._core), None)

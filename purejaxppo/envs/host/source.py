@@ -21,7 +21,7 @@ from purejaxppo.envs.host.wrappers import KINDS
 
 @dataclasses.dataclass
 class Source:
-    """Single environments, of which we put a vector together. A subclass gives `single`."""
+    """Single environments, of which we put a vector together. A subclass gives `maker`."""
 
     env: Any
     env_params: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -33,25 +33,36 @@ class Source:
     is_own = True  # anything but a suite's task, and so perhaps a machine
     is_whole = False  # see `VectorSource`
     is_unique = False  # there are only these simulators, so they serve one run at a time
+    limit_argument = ""  # which, among `env_params`, wins over `max_episode_steps`
 
     def __post_init__(self) -> None:
         refuse_untrusted(self.env_params, safe=())
         defaults, given = self.defaults(), self.env_params.items()
         self.env_params = as_data({k: like_default(k, x, defaults.get(k)) for k, x in given})
 
+    @property
+    def name(self) -> str:
+        """Without its prefix."""
+        return self.env.partition("/")[2]
+
     def defaults(self) -> dict[str, Any]:
-        """Of the arguments that `env_params` can set."""
+        """Of the arguments that `env_params` can set. Those that are floats may change in a run."""
         return {}
 
-    def single(self, drawn: bool) -> vectors.Make:
-        """A function that makes one environment, which a worker process can be sent."""
+    def maker(self, drawn: bool) -> Callable[..., gymnasium.Env]:
+        """What makes one environment, with `env_params` as keywords. It is sent to any workers.
+
+        With `drawn`, pictures will be asked for, and the environment's `render_mode` is then set.
+        """
         raise NotImplementedError
 
     def vector(self, count: int, drawn: bool) -> VectorEnv:
-        """With `drawn`, they render in the mode "rgb_array"."""
-        changes = as_data(self.wrappers), self.action_repeat
+        limit = None if self.limit_argument in self.env_params else self.max_episode_steps
+        mode = {"render_mode": "rgb_array"} if drawn and "render_mode" in self.env_params else {}
+        make = functools.partial(self.maker(drawn), **{**self.env_params, **mode})
+        changes = limit, drawn, as_data(self.wrappers), self.action_repeat
         together = vectors.in_workers if self.vectorization_mode == "async" else vectors.in_sequence
-        return together(functools.partial(_wrapped, self.single(drawn), *changes), count)
+        return together(functools.partial(_wrapped, make, *changes), count)
 
     @contextlib.contextmanager
     def opened(self, count: int, *, drawn: bool = False) -> Iterator[VectorEnv]:
@@ -111,17 +122,15 @@ def defaults_of(function: Callable) -> dict[str, Any]:
     return {k: x.default for k, x in inspect.signature(function).parameters.items()}
 
 
-def finished(env: gymnasium.Env, limit: int | None, drawn: bool) -> gymnasium.Env:
-    """With `max_episode_steps` and a mode for pictures, where it was not made with them."""
+def _wrapped(
+    make: vectors.Make, limit: int | None, drawn: bool, wrappers: list[dict], repeats: int
+) -> gymnasium.Env:
+    env = make()
     if drawn:
         env.unwrapped.render_mode = "rgb_array"
     if limit and not env.set_wrapper_attr("_max_episode_steps", limit, force=False):
         env = gymnasium.wrappers.TimeLimit(env, limit)
-    return env
-
-
-def _wrapped(make: vectors.Make, wrappers: list[dict], repeats: int) -> gymnasium.Env:
-    env: gymnasium.Env = Plain(make())
+    env = Plain(env)
     if isinstance(env.observation_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
         env = Flat(env)
     for wrapper in wrappers:

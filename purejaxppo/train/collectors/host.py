@@ -89,7 +89,9 @@ class Host(Collector):
         if is_traced((actor, key)):
             raise ValueError("A simulator runs in Python: evaluate outside jit and vmap.")
         found, stop_at = [], max_steps or max(DEFAULT_MAX_STEPS, self.task.limit({}) or 0)
-        with self.task.opened(min(self.cfg.num_envs, episodes), params) as simulators:
+        seats = self.task.num_seats  # which a policy takes in turn, so each round has them all
+        count = min(max(self.cfg.num_envs // seats, 1) * seats, episodes)
+        with self.task.opened(count, params) as simulators:
             for first in range(0, episodes, simulators.count):
                 running, ends = first + np.arange(simulators.count) < episodes, {}
                 steps = self._round(simulators, actor, derive(key, first), running.sum())

@@ -17,7 +17,7 @@ class Pool(VectorSource):
     is_own = False
 
     def defaults(self) -> dict[str, Any]:
-        given = envpool.make_spec(self.env.partition("/")[2]).config._asdict()
+        given = envpool.make_spec(self.name).config._asdict()
         if given["max_num_players"] > 1:
             raise ValueError(f"{self.env} has several players, which EnvPool's names cannot have.")
         known = {name: x for name, x in given.items() if name not in _OURS}
@@ -27,8 +27,8 @@ class Pool(VectorSource):
 
     def vector(self, count: int, drawn: bool) -> VectorEnv:
         arguments = {**self.env_params, **({"render_mode": "rgb_array"} if drawn else {})}
-        name = self.env.partition("/")[2]
-        return _Seeded(functools.partial(envpool.make_gymnasium, name, num_envs=count, **arguments))
+        make = functools.partial(envpool.make_gymnasium, self.name, num_envs=count, **arguments)
+        return _Seeded(make)
 
 
 class _Seeded(VectorWrapper):

@@ -7,16 +7,15 @@ from typing import Any
 import gymnasium
 
 from purejaxppo.envs.host.kinds.pettingzoo import Together
-from purejaxppo.envs.host.source import Source, defaults_of, finished
-from purejaxppo.envs.host.vectors import Make
+from purejaxppo.envs.host.source import Source, defaults_of
 
 
 class Function(Source):
     def defaults(self) -> dict[str, Any]:
         return defaults_of(self.env)
 
-    def single(self, drawn: bool) -> Make:
-        return functools.partial(_made, self.env, self.env_params, self.max_episode_steps, drawn)
+    def maker(self, drawn: bool) -> Callable[..., gymnasium.Env]:
+        return functools.partial(_made, self.env)
 
 
 def is_simulator(kind: type) -> bool:
@@ -25,9 +24,9 @@ def is_simulator(kind: type) -> bool:
     return issubclass(kind, gymnasium.Env) or "pettingzoo.utils.env" in bases
 
 
-def _made(function: Callable, arguments: Any, limit: int | None, drawn: bool) -> gymnasium.Env:
+def _made(function: Callable, /, **arguments: Any) -> gymnasium.Env:
     if not is_simulator(kind := type(env := function(**arguments))):
         raise TypeError(
             f"a function must return a gymnasium.Env or a ParallelEnv, not {kind.__name__}."
         )
-    return finished(env if isinstance(env, gymnasium.Env) else Together(env), limit, drawn)
+    return env if isinstance(env, gymnasium.Env) else Together(env)

@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
 from purejaxppo.config.extras import require
@@ -13,24 +14,27 @@ from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.host import explained
 from purejaxppo.envs.host.scores import Atari
 from purejaxppo.envs.host.source import Source, VectorSource, defaults_of
-from purejaxppo.envs.host.vectors import Make
 
 
 class Named(Source):
+    limit_argument = "max_episode_steps"
+
     @property
     def is_own(self) -> bool:  # type: ignore[override]
-        return not str(_spec(self.env).entry_point).startswith(("gymnasium.envs.", "ale_py."))
+        return not str(gymnasium.registry[self.name].entry_point).startswith(
+            ("gymnasium.envs.", "ale_py.")
+        )
 
     def defaults(self) -> dict[str, Any]:
-        own, given = _defaults(_spec(self.env).entry_point), _spec(self.env).kwargs.items()
+        spec = gymnasium.registry[self.name]
+        own, given = _defaults(spec.entry_point), spec.kwargs.items()
         return own | {
             k: float(x) if (type(x), type(own.get(k))) == (int, float) else x for k, x in given
         }
 
-    def single(self, drawn: bool) -> Make:
-        arguments = {"max_episode_steps": self.max_episode_steps, **self.env_params}
-        arguments |= {"render_mode": "rgb_array"} if drawn else {}
-        return functools.partial(gymnasium.make, _spec(self.env), **arguments)
+    def maker(self, drawn: bool) -> Callable[..., gymnasium.Env]:
+        drawing: dict[str, Any] = {"render_mode": "rgb_array"} if drawn else {}
+        return functools.partial(gymnasium.make, gymnasium.registry[self.name], **drawing)
 
 
 class Game(VectorSource):
@@ -38,10 +42,10 @@ class Game(VectorSource):
     atari = property(lambda self: self.env_params)
 
     def defaults(self) -> dict[str, Any]:
-        return _defaults(_spec(self.env).vector_entry_point)
+        return _defaults(gymnasium.registry[self.name].vector_entry_point)
 
     def vector(self, count: int, drawn: bool) -> VectorEnv:
-        return Atari.vector(_spec(self.env), count, self.env_params)
+        return Atari.vector(gymnasium.registry[self.name], count, self.env_params)
 
 
 def names() -> list[str]:
@@ -63,10 +67,6 @@ def kind(name: str) -> type[Source]:
         hint = f"If a package registers it, import that, or type gymnasium/package:{name}."
         raise ValueError(f"{unknown_name('environment', name, gymnasium.registry)} {hint}")
     return Game if is_atari else Named
-
-
-def _spec(name: str) -> EnvSpec:
-    return gymnasium.registry[name.partition("/")[2]]
 
 
 def _defaults(maker: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -11,16 +12,16 @@ from gymnasium.vector.utils import batch_space
 
 from purejaxppo.config.extras import require
 from purejaxppo.config.validators import unknown_name
-from purejaxppo.envs.host.masks import MASK, flat_mask, num_choices
-from purejaxppo.envs.host.single import NUMBERS, STATUS, Status
-from purejaxppo.envs.host.source import Source, finished
-from purejaxppo.envs.host.vectors import Make
+from purejaxppo.envs.host import explained
+from purejaxppo.envs.host.agents import Alike
+from purejaxppo.envs.host.masks import MASK, MASK_NAMES
+from purejaxppo.envs.host.single import ENDING, NUMBERS, STATUS, Status
+from purejaxppo.envs.host.source import Source, defaults_of
+from purejaxppo.nesting import flat
 
 
 class Together(gymnasium.Env):
     """All agents as one environment, in the form that `Status` describes."""
-
-    privileged_obs = ("world_state",)
 
     def __init__(self, env: Any) -> None:
         if hasattr(env, "agent_iter"):
@@ -28,34 +29,50 @@ class Together(gymnasium.Env):
         self.simulator, self._agents = env, list(env.possible_agents)
         self.agents_at_once = count = len(self._agents)
         self.metadata = {"render_modes": ["rgb_array"], **getattr(env, "metadata", {})}
-        self.max_episode_steps = getattr(env.unwrapped, "max_cycles", None)
-        self._sees = [_unmasked(env.observation_space(agent)) for agent in self._agents]
-        self._does = [env.action_space(agent) for agent in self._agents]
-        self._obs, self._state = _common_obs(self._sees), _state_space(env)
-        world = self._state or spaces.flatten_space(batch_space(self._obs, count))
-        one = {"obs": self._obs, "agent": spaces.MultiBinary(count), "world_state": world}
+        self.exploration_priors = getattr(env.unwrapped, "exploration_priors", None)
+        sees, does = (list(map(x, self._agents)) for x in (env.observation_space, env.action_space))
+        self._alike = Alike(sees, does, getattr(env.unwrapped, "privileged_obs", None))
+        self.privileged_obs, self._state = (*self._alike.privileged, "world_state"), _state_of(env)
+        own = spaces.Dict(self._alike.observation)
+        world = self._state or spaces.Box(-np.inf, np.inf, (count * spaces.flatdim(own),))
+        one = {"agent": spaces.MultiBinary(count), "world_state": world, **own}
         self.observation_space = batch_space(spaces.Dict(one), count)
-        self.action_space = spaces.Tuple([_common_action(self._does)] * count)
+        self.action_space = spaces.Tuple([self._alike.action] * count)
+
+    @property
+    def _max_episode_steps(self) -> int:
+        return self.simulator.unwrapped.max_cycles
+
+    @_max_episode_steps.setter
+    def _max_episode_steps(self, limit: int) -> None:
+        self.simulator.unwrapped.max_cycles = limit
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
-        obs, info = self.simulator.reset(seed=seed, options=options)
-        self._last = np.zeros((len(self._agents), *self._obs.shape), self._obs.dtype)
-        self._status = np.full(len(self._agents), Status.TERMINATED, np.int8)
-        return self._seen(obs, info)
+        obs, infos = self.simulator.reset(seed=seed, options=options)
+        here = [agent in self.simulator.agents for agent in self._agents]
+        self._status = np.where(here, Status.ACTIVE, Status.TERMINATED)
+        self._last: dict[int, Any] = {}
+        return self._seen(obs, infos)
 
     def step(self, action: Any) -> tuple:
-        present = set(self.simulator.agents)
-        each = zip(self._agents, action, self._does, strict=True)
-        actions = {agent: _fitted(x, space) for agent, x, space in each if agent in present}
-        obs, rewards, terminated, _, infos = self.simulator.step(actions)
-        left = [i for i, x in enumerate(self._agents) if x in present - set(self.simulator.agents)]
-        ended = [terminated.get(self._agents[i]) for i in left]
-        self._status[left] = np.where(ended, Status.TERMINATED, Status.TRUNCATED)
+        before, own = set(self.simulator.agents), enumerate(self._agents)
+        actions = {x: self._alike.fitted(i, action[i]) for i, x in own if x in before}
+        obs, rewards, terminated, truncated, infos = self.simulator.step(actions)
+        left = []
+        for i, agent in enumerate(self._agents):
+            # Some environments list an agent for a while after they have said that it is done.
+            dead, cut = terminated.get(agent), truncated.get(agent)
+            if dead or cut or agent not in self.simulator.agents:
+                if self._status[i] == Status.ACTIVE:
+                    left.append(Status.TRUNCATED if cut and not dead else Status.TERMINATED)
+                    self._status[i] = left[-1]
+            elif agent in terminated or agent not in before:
+                self._status[i] = Status.ACTIVE
         seen, info = self._seen(obs, infos)
         paid = [float(rewards.get(agent, 0)) for agent in self._agents]
-        info |= _means(infos.values()) | {f"return_{i}": x for i, x in enumerate(paid)}
-        over = not self.simulator.agents
-        return seen, np.mean(paid), over and all(ended), over and not all(ended), info
+        info |= _numbers(infos) | {f"return_{i}": x for i, x in enumerate(paid)}
+        over, is_cut = Status.ACTIVE not in self._status, Status.TRUNCATED in left
+        return seen, np.mean(paid), over and not is_cut, over and is_cut, info
 
     def render(self) -> Any:
         self.simulator.unwrapped.render_mode = self.render_mode
@@ -66,35 +83,24 @@ class Together(gymnasium.Env):
 
     def _seen(self, obs: dict, infos: dict) -> tuple[dict, dict]:
         """An agent that has left keeps its last observation, which a truncation is valued by."""
-        self._status[[agent in self.simulator.agents for agent in self._agents]] = Status.ACTIVE
-        count, choices = len(self._agents), num_choices(self.action_space[0])  # type: ignore[index]
-        mask, masks = np.zeros((count, choices), bool), len(set(map(num_choices, self._does))) > 1
-        for i, (agent, sees, does) in enumerate(
-            zip(self._agents, self._sees, self._does, strict=True)
-        ):
-            legal = infos.get(agent, {}).get(MASK)
-            if (own := obs.get(agent)) is not None:
-                legal = own.get(MASK, legal) if isinstance(own, dict) else legal
-                own = _unmasked(own) if sees == self._obs else spaces.flatten(sees, _unmasked(own))
-                self._last[i, : len(own)] = own
-            if choices:
-                mask[i, : num_choices(does)], masks = (
-                    flat_mask(legal, does),
-                    masks or legal is not None,
-                )
-        world = self.simulator.state() if self._state else self._last.ravel()
-        seen = {"obs": self._last.copy(), "agent": np.eye(count, dtype=np.int8)}
-        seen["world_state"] = np.stack([world] * count)
-        return seen, {STATUS: self._status.copy()} | ({MASK: mask.ravel()} if masks else {})
+        self._last |= {i: obs[x] for i, x in enumerate(self._agents) if x in obs}
+        seen, count = self._alike.observed(self._last), len(self._agents)
+        world = _as_array(self.simulator.state() if self._state else seen)
+        ours = {"agent": np.eye(count, dtype=np.int8), "world_state": np.stack([world] * count)}
+        mask = self._alike.mask([_mask_in(obs.get(x), infos.get(x)) for x in self._agents])
+        return ours | seen, {STATUS: self._status.copy()} | ({} if mask is None else {MASK: mask})
 
 
 class Named(Source):
-    is_own = False
+    is_own, limit_argument = False, "max_cycles"
 
-    def single(self, drawn: bool) -> Make:
-        arguments = {**self.env_params, **({"render_mode": "rgb_array"} if drawn else {})}
-        spec = _registry()[self.env.partition("/")[2]]
-        return functools.partial(_made, spec, arguments, self.max_episode_steps, drawn)
+    def defaults(self) -> dict[str, Any]:
+        with explained(), contextlib.closing((spec := _registry()[self.name]).make()) as env:
+            return defaults_of(type(env.unwrapped)) | spec.kwargs
+
+    def maker(self, drawn: bool) -> Callable[..., gymnasium.Env]:
+        drawing = {"render_mode": "rgb_array"} if drawn else {}
+        return functools.partial(_made, _registry()[self.name], **drawing)
 
 
 def names() -> list[str]:
@@ -115,52 +121,40 @@ def _registry() -> dict[str, Any]:
     return require("pettingzoo", extra="pettingzoo").parallel_registry
 
 
-def _made(spec: Any, arguments: dict, limit: int | None, drawn: bool) -> gymnasium.Env:
-    return finished(Together(spec.make(**arguments)), limit, drawn)
+def _made(spec: Any, /, **arguments: Any) -> gymnasium.Env:
+    return Together(spec.make(**arguments))
 
 
-def _unmasked(given: Any) -> Any:
-    """An observation or its space without the mask. A dict of one other part is that part."""
-    if not isinstance(given, dict | spaces.Dict) or MASK not in list(given):
-        return given
-    rest = {name: x for name, x in given.items() if name != MASK}
-    return type(given)(rest) if len(rest) > 1 else rest.popitem()[1]
-
-
-def _common_obs(each: list) -> Any:
-    if isinstance(each[0], spaces.Box) and each[0].shape and all(x == each[0] for x in each):
-        return each[0]
-    return spaces.Box(-np.inf, np.inf, (max(map(spaces.flatdim, each)),))
-
-
-def _common_action(each: list) -> Any:
-    if all(x == each[0] for x in each):
-        return each[0]
-    if all(isinstance(x, spaces.Discrete) and not x.start for x in each):
-        return max(each, key=lambda x: x.n)
-    if not all(isinstance(x, spaces.Box) and len(x.shape) == 1 for x in each):
-        raise TypeError(f"unlike agents must all have a Discrete or all a flat Box, not {each}.")
-    low, high = min(x.low.min() for x in each), max(x.high.max() for x in each)
-    return spaces.Box(low, high, max(x.shape for x in each))
-
-
-def _fitted(action: Any, space: Any) -> Any:
-    if isinstance(space, spaces.Box) and space.shape:
-        return np.clip(action[: space.shape[0]], space.low, space.high).astype(space.dtype)
-    return action
-
-
-def _state_space(env: Any) -> Any:
-    """That of `state()`, or None if it has none."""
+def _state_of(env: Any) -> Any:
+    """The space of `state()`, or None if it has none."""
     if isinstance(space := getattr(env, "state_space", None), spaces.Box):
         return space
-    env.reset()
+    env.reset()  # at which some put an array in that method's place
     with contextlib.suppress(NotImplementedError):
-        return spaces.Box(-np.inf, np.inf, np.shape(env.state()))
+        return (
+            spaces.Box(-np.inf, np.inf, _as_array(env.state()).shape)
+            if callable(env.state)
+            else None
+        )
 
 
-def _means(infos: Any) -> dict[str, float]:
-    """Of each number, over the agents that give it."""
-    each = [x for x in infos if isinstance(x, dict)]
-    names = {name for x in each for name, value in x.items() if isinstance(value, NUMBERS)}
-    return {name: float(np.mean([x[name] for x in each if name in x])) for name in sorted(names)}
+def _as_array(state: Any) -> np.ndarray:
+    if isinstance(state, dict):
+        return np.concatenate([np.ravel(x) for x in flat(state).values()])
+    return np.atleast_1d(state)
+
+
+def _mask_in(*given: Any) -> Any:
+    return next(
+        (x[name] for x in given if isinstance(x, dict) for name in MASK_NAMES if name in x), None
+    )
+
+
+def _numbers(infos: dict) -> dict[str, float]:
+    """Each as a mean over the agents that give it. An ending's label is the highest of theirs."""
+    found: dict[str, list] = {}
+    for info in [infos, *(x for x in infos.values() if isinstance(x, dict))]:
+        for name, value in info.items():
+            if isinstance(name, str) and isinstance(value, NUMBERS):
+                found.setdefault(name, []).append(float(value))
+    return {name: max(x) if name == ENDING else sum(x) / len(x) for name, x in found.items()}
