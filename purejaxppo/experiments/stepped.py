@@ -58,8 +58,12 @@ class SteppedRuns(ParallelRuns):
 
     @functools.cached_property
     def _begin(self) -> Any:
+        learner = self.learner
+
         def begin(state: State) -> tuple:
-            state, key, actor = self.learner.collector.begin(state, self.learner.acting(state))
+            # A program over several devices cannot pack the weights that the native kernels read.
+            acting = learner.acting if learner.cfg.num_devices == 1 else learner.in_training
+            state, key, actor = learner.collector.begin(state, acting(state))
             return jax.random.key_data(key), actor, state.episodes.memory, state.env_params
 
         return self._jitted("begin", begin, self._others)

@@ -159,3 +159,10 @@ def test_a_sweep_may_shard_its_runs():
 def test_it_learns():
     out = trained(Config(env="CartPole-v1", total_timesteps=100_000, num_devices=2))
     assert evaluate(out.policy, "CartPole-v1", KEY).returns.mean() > 400
+
+
+def test_simulators_on_the_host_are_stepped_as_for_one_device():
+    cfg = small(env="gymnasium/CartPole-v1", num_steps=32, rnn="gru", rnn_size=4, **WHOLE)
+    one, two = (run(cfg.replace(num_devices=x), progress=False) for x in (1, 2))
+    assert one.metrics.episode_return_sum == two.metrics.episode_return_sum > 0
+    assert_close(two.policy.params, one.policy.params, atol=1e-4)
