@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 
 import jax
+import psutil
 import pytest
 from _pytest import runner
 
@@ -41,7 +42,8 @@ def _free_compiled_programs():
     """Each compiled kernel holds memory maps, and Linux allows a process only 65,530 of them."""
     yield
     maps = Path("/proc/self/maps")
-    if not maps.exists() or maps.read_bytes().count(b"\n") > 10_000:
+    has_many = not maps.exists() or maps.read_bytes().count(b"\n") > 10_000
+    if has_many or psutil.Process().memory_info().rss > 2**31:
         jax.clear_caches()
         gc.collect()
 
