@@ -42,7 +42,8 @@ def test_all_begin_with_the_one_installing_cell_whose_range_of_jax_is_what_can_b
 
 @pytest.mark.optimised
 @pytest.mark.parametrize("name", SCORES)
-def test_it_runs(name, tmp_path):
+def test_it_runs(name, tmp_path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # importing EnvPool sets it, to draw no figure
     notebook, _ = read(name)
     notebook.cells.append(nbformat.v4.new_code_cell("print(float(score))"))
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from PIL import Image
 
 from purejaxppo.envs.host import SimulatorError, described, lacking
 from purejaxppo.envs.host.layers import each_has
@@ -175,6 +174,8 @@ class Simulators:
 
     def picture(self, obs: Any) -> np.ndarray:
         """The first simulator's, in RGB. ALE's vector cannot render, so it shows `obs`."""
+        from PIL import Image  # which training does not wait for
+
         draws = type(self.envs.unwrapped).render is not VectorEnv.render
         frames = self._call(self.envs.render) if draws else None
         pixels = obs[0, -1] if is_ale(self.envs) else None if frames is None else frames[0]

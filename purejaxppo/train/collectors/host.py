@@ -73,13 +73,9 @@ class Host(Collector):
             info=self.info(numbers) | whole,
         )
         totals = totals[..., RETURN], totals[..., LENGTH], self.info(totals)
-        left = step.status is not None and (
-            step.status == Status.TERMINATED,
-            step.status == Status.TRUNCATED,
-        )
-        record = Record(
-            seen, decision, after, totals, finished, step.broken, step.idle, left or None
-        )
+        record = Record(seen, decision, after, totals, finished, step.broken, step.idle)
+        if (status := step.status) is not None:
+            record = record._replace(left=(status == Status.TERMINATED, status == Status.TRUNCATED))
         return None, take(memory, 0), record
 
     def played(
