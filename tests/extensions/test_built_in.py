@@ -114,9 +114,9 @@ def test_a_mirror_keeps_a_memory_of_its_own_across_rollouts(settings):
     first = jax.jit(learner.init)(KEY)
     last, seen = jax.jit(lambda: jax.lax.scan(step, first, length=3))()
     obs, start = fold(seen)
-    wanted = jax.jit(learner.policy(last).remembered)(obs * flip, first.carry, start)
+    wanted = jax.jit(learner.policy(last).remembered)(obs * flip, first.episodes.carry, start)
     assert_close(last.extensions["mirror"], wanted)
-    assert distance(wanted, last.carry) > 1e-3
+    assert distance(wanted, last.episodes.carry) > 1e-3
 
 
 @pytest.mark.slow
