@@ -36,7 +36,8 @@ def on_one_and_on_many(cfg, devices, **parts):
     assert_equal_replicas(found[0])
     wanted = jax.jit(one.update)(*jax.device_get((state, rollout)))
     # An update leaves the instances alone, and a broken one holds NaN.
-    return state, *((x.replace(instances=None), metrics) for x, metrics in (wanted, found))
+    each = ((x, x.episodes.replace(instances=None), metrics) for x, metrics in (wanted, found))
+    return state, *((x.replace(episodes=episodes), metrics) for x, episodes, metrics in each)
 
 
 def own_loss(params, minibatch, outputs, key):
