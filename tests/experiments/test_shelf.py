@@ -24,7 +24,7 @@ from tests.commands import ROOT, SMALL, assert_same_run, environment
 
 PROGRAMS = {"init", "advance", "saved", "policies", "evaluate"}
 SHORT = [*SMALL, "--total-timesteps", 128, "--eval-episodes", 4]
-OF_REWARD = "return TimeStep(obs, reward=reward,"
+OF_REWARD = "TimeStep(obs, reward=reward,"
 pytestmark = pytest.mark.skipif(not bookmarks.are_supported(), reason="an untested JAX")
 
 
