@@ -324,7 +324,7 @@ class Wordy(Clock):
         ({}, {"env": Wordy}, "needs a Box, a Discrete"),
         ({"env": CLOCK}, {"randomize": lambda key: {}}, "randomize cannot"),
         ({"env": "CartPole-v1", "vectorization_mode": "async"}, {}, "this is in JAX"),
-        ({}, {"env": lambda: 3}, "must return a gymnasium.Env, not int"),
+        ({}, {"env": lambda: 3}, "gymnasium.Env or a ParallelEnv, not int"),
         ({}, {"env": Clock()}, "a function that makes one"),
         ({"num_envs": 8}, {"env": "ready"}, "the vector environment's 4"),
         ({"eval_every": 1}, {"env": "ready"}, "simulators of its own"),
