@@ -173,10 +173,7 @@ REFUSED = {
     "adaptive_kl": each_with(["rule"], ["adaptive_kl"]),
     "optimizer": each_with([("rule", "own")], ["optimizer"]),
     "share_torso": each_with(["share_torso"], [("rule", "trpo"), "agent"]),
-    "opponent_pool": each_with(["opponent_pool"], MEMORIES),
-    "game of turns": each_with(
-        [("game", "turns")], [*MEMORIES, "History", "Delay", "action_repeat"]
-    ),
+    "game of turns": each_with([("game", "turns")], ["Delay", "action_repeat"]),
     "action_mask": each_with(["masks"], BOXES),
     "late action": each_with(["masks"], [("Delay", "action")]),
     "explore_coef": each_with(["explore_coef"], [("actions", "mixed")]),
@@ -185,7 +182,12 @@ REFUSED = {
         frozenset({("Mirror", True), ("masks", True), ("actions", "multi")}),
     ],
 }
-NEVER = [combination for each in REFUSED.values() for combination in each]
+# These are allowed, but left to `test_memory_in_games.py`, which follows each seat's memory.
+ELSEWHERE = [
+    *each_with(["opponent_pool"], MEMORIES),
+    *each_with([("game", "turns")], [*MEMORIES, "History"]),
+]
+NEVER = [combination for each in (*REFUSED.values(), ELSEWHERE) for combination in each]
 
 
 def has_meaning(on):
