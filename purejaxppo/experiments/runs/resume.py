@@ -111,7 +111,7 @@ def resume(
             if is_older:
                 last = _from_before_format_3(folder, parallel, state, last, manifest.own_parts)
             state = restored(parallel, state, under("state", last.arrays))
-        if (folder / POLICY).exists():
+        if not parallel.keeps_episodes and (folder / POLICY).exists():
             origin = read_archive(folder / POLICY, without=("",))[0]["origin"]
             parallel.learner.task.expect(masks=bool(origin.get("masked")))
         with hosts.together():
