@@ -16,6 +16,7 @@ class Alike:
     def __init__(self, sees: Sequence, does: Sequence, privileged: Any) -> None:
         """Each agent's spaces, and the keys of the observation that only a critic may see."""
         self._sees, self._does, self.action = sees, does, _common_action(does)
+        self._sizes = list(map(num_choices, does))
         self._parts = [_unmasked(flat(space)) for space in sees]
         self.privileged = [privileged] if isinstance(privileged, str) else privileged or ()
         self._same = all(parts == self._parts[0] for parts in self._parts)
@@ -42,7 +43,7 @@ class Alike:
 
     def mask(self, given: Sequence) -> np.ndarray | None:
         """End to end, from each agent's own or None. It is None if all is legal for all."""
-        sizes = list(map(num_choices, self._does))
+        sizes = self._sizes
         if not max(sizes) or (len(set(sizes)) == 1 and all(x is None for x in given)):
             return None
         mask = np.zeros((len(sizes), max(sizes)), bool)
