@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # the public names, each marked as such by its `as`
     from purejaxppo.deploy.export import export as export
     from purejaxppo.envs.diagnosis import check_env as check_env
     from purejaxppo.envs.host import SimulatorError as SimulatorError
+    from purejaxppo.envs.mujoco.env import MujocoEnv as MujocoEnv
     from purejaxppo.envs.registry import make_env as make_env
     from purejaxppo.envs.registry import register_suite as register_suite
     from purejaxppo.experiments.comparing.compare import plot as plot

@@ -7,6 +7,7 @@ import signal
 import sys
 
 from purejaxppo.config.validators import SEED, WIDTH
+from purejaxppo.cores import cores
 
 
 def start_devices(runs: int, num_devices: int, hosts: argparse.Namespace | None = None) -> bool:
@@ -59,8 +60,3 @@ def _how_to_join(args: argparse.Namespace) -> dict | None:
     if tasks > 1 and args.distributed is not False:
         return {"num_processes": tasks, "cluster_detection_method": "slurm"}
     return {} if args.distributed else None
-
-
-def cores() -> int:
-    """Those that this process may use. Only Linux can say."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -7,6 +7,7 @@ from typing import Any
 
 from purejaxppo.config.built_ins import EXTENSIONS, WRAPPERS
 from purejaxppo.config.config import FIELDS, LISTS
+from purejaxppo.config.draws import KINDS, RANGES
 from purejaxppo.config.files import as_meant
 from purejaxppo.config.spelling import or_none, read_value
 from purejaxppo.config.validators import FLAG, PARAMS
@@ -26,6 +27,9 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         elif validator is PARAMS:
             shape = {"nargs": "+", "action": "extend", "metavar": "NAME=X"}
             text = field.metadata["doc"]
+        elif validator is RANGES:
+            shape = {"nargs": "+", "action": "extend", "metavar": "NAME.KIND=LOW:HIGH"}
+            text = f"{field.metadata['doc']} The kinds are {', '.join(KINDS)}."
         elif validator in (WRAPPERS, EXTENSIONS):
             shape = {"nargs": "+", "action": "extend", "metavar": "NAME[.ARGUMENT=X]"}
         elif name in LISTS:
@@ -48,6 +52,13 @@ def parameters(words: Sequence[str]) -> dict[str, Any]:
             name, text = assignment(word)
             found[name] = read_value(text)
     return found
+
+
+def ranges(words: Sequence[str]) -> dict[str, Any] | None:
+    """From `mass.scale=0.8:1.2 gear=none`, or from `none`. To YAML, 1:2 would be one number."""
+    if list(map(or_none, words)) == [None]:
+        return None
+    return {name: or_none(text) for name, text in map(assignment, words)}
 
 
 def assignment(word: str) -> tuple[str, str]:
@@ -78,6 +89,8 @@ def _setting(name: str, given: Any) -> Any:
         return given
     if FIELDS[name].metadata["validator"] is PARAMS:
         return parameters(given)
+    if FIELDS[name].metadata["validator"] is RANGES:
+        return ranges(given)
     if FIELDS[name].metadata["validator"] in (WRAPPERS, EXTENSIONS):
         return _with_arguments(given)
     if name not in LISTS:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from purejaxppo.config.built_ins import EXTENSIONS, WRAPPERS
+from purejaxppo.config.draws import RANGES
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.validators import (
     COUNT,
@@ -63,6 +64,9 @@ class Config:
     # Environment
     env: str | None = _fixed(None, optional(NAME), "The environment's name.")
     env_params: Mapping[str, Any] = _fixed(FrozenDict({}), PARAMS, "The environment's parameters.")
+    randomize: Mapping[str, Any] = _fixed(
+        FrozenDict({}), RANGES, "The parameters that each episode draws, each with its range."
+    )
     wrappers: Sequence[Mapping] = _fixed(
         (), WRAPPERS, "Built-in wrappers around it, the innermost first."
     )

@@ -12,6 +12,7 @@ import yaml
 
 from purejaxppo.config.built_ins import EXTENSIONS, WRAPPERS, argument_as_meant, entries_as_meant
 from purejaxppo.config.config import FIELDS, LISTS, Config, check_each
+from purejaxppo.config.draws import RANGES, ranges_as_meant
 from purejaxppo.config.formats import upgraded
 from purejaxppo.config.mappings import as_settings, folded
 from purejaxppo.config.presets import find_preset, presets
@@ -97,6 +98,8 @@ def as_meant(name: Any, value: Any) -> Any:
     validator = field.metadata["validator"]
     if validator in (WRAPPERS, EXTENSIONS):
         return entries_as_meant(value)
+    if validator is RANGES:
+        return ranges_as_meant(value)
     if field.name in LISTS and isinstance(value, str) and value.startswith("("):
         value = read_value(f"[{value.strip('()')}]")  # as people who write Python type it
     readings = [value, respelled(value), *[respelled(f"[{value}]")] * (field.name in LISTS)]

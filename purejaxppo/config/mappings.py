@@ -96,6 +96,6 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
     result = dict(settings)
     for name, value in changes.items():
         both_dicts = isinstance(value, Mapping) and isinstance(result.get(name), Mapping)
-        partly = both_dicts and name in ("env_params", "eval_env_params")
+        partly = both_dicts and name in ("env_params", "eval_env_params", "randomize")
         result[name] = {**result[name], **value} if partly else value
     return result

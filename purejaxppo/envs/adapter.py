@@ -1,5 +1,6 @@
 """What a suite's adapter and a wrapper offer beyond the protocol of a user's own environment."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 
@@ -7,6 +8,39 @@ class Layer:
     """All that the registry and the parameters know of a `Wrapper`, which itself needs them."""
 
     env: Any
+
+
+class Physical:
+    """An environment around a MuJoCo model."""
+
+    @property
+    def model_fields(self) -> dict[str, Any]:
+        """Parameters that cost nothing, as they are not traced or saved, until they are named."""
+        raise NotImplementedError
+
+    @property
+    def inert(self) -> dict[str, str]:
+        """The fields that would do nothing here, each with the reason."""
+        raise NotImplementedError
+
+    @property
+    def control_facts(self) -> dict[str, Any]:
+        """What a robot must know of its actions: `dt`, and any `substeps` and `actuators`."""
+        raise NotImplementedError
+
+    @property
+    def model_summary(self) -> dict[str, Any]:
+        """What tells this robot from another, beside its parameters."""
+        return {}
+
+    def with_changes(self, changes: Mapping[str, Any]) -> Self:
+        raise NotImplementedError
+
+
+class Simulation:
+    """A part of a state whose `time` is NaN once its simulator has failed."""
+
+    time: Any
 
 
 class Adapter:

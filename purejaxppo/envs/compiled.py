@@ -6,6 +6,7 @@ parameters, a time limit, action repeat, and the guard against what is not finit
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any, Self
 
@@ -17,9 +18,9 @@ from flax import struct
 from purejaxppo.config.config import Config
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.validators import INSTANCES, check_function
-from purejaxppo.envs import parameters
+from purejaxppo.envs import draws, parameters
 from purejaxppo.envs.actions import bounds_of, read_action_space
-from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.adapter import Adapter, Physical, Simulation
 from purejaxppo.envs.checks import (
     as_state,
     cast,
@@ -30,8 +31,8 @@ from purejaxppo.envs.checks import (
 )
 from purejaxppo.envs.innermost import with_innermost
 from purejaxppo.envs.registry import full_name, name_of
-from purejaxppo.envs.task import EnvSpec, Randomize, Task
-from purejaxppo.envs.tracing import traceable
+from purejaxppo.envs.task import EnvSpec, Randomize, Task, control_of
+from purejaxppo.envs.tracing import traceable, unread
 from purejaxppo.envs.wrapper import Wrapper, layers
 from purejaxppo.envs.wrappers import History, peeled
 from purejaxppo.speed.keys import split, streams
@@ -57,6 +58,10 @@ class Instance(struct.PyTreeNode):
 
 class CompiledTask(Task):
     """`reset` and `step` are pure functions of `params`: parameters that can be traced."""
+
+    _function: Randomize | None = None
+    _ranges: Mapping[str, Mapping] = FrozenDict({})
+    _fixed: Collection[str] = ()
 
     def __init__(
         self,
@@ -103,30 +108,45 @@ class CompiledTask(Task):
         name = full_name(cfg.env) if cfg.env and by_name else name_of(self.env)
         given = FrozenDict({**(self.env.arguments if self.is_suite else {}), **cfg.env_params})
         timing = cfg.max_episode_steps, self.action_repeat
-        return EnvSpec(name, given, *timing, self.masked, peeled(self.env)[1], self.in_turns)
+        spec = EnvSpec(name, given, *timing, self.masked, peeled(self.env)[1], self.in_turns)
+        with jax.ensure_compile_time_eval():
+            inner = layers(self.env)[-1]
+            facts = inner.control_facts if isinstance(inner, Physical) else {}
+            control = control_of(facts | {"dt": getattr(self.env, "dt", facts.get("dt"))})
+        return spec._replace(randomize=FrozenDict(cfg.randomize), control=control)
 
-    def randomised(self, randomize: Randomize, fixed: Collection[str] = ()) -> Self:
+    @functools.cached_property
+    def model_fields(self) -> Scalars:  # type: ignore[override]
+        dtype = jnp.result_type(float)
+        return {k: np.asarray(x, dtype) for k, x in parameters.model_fields(self.env).items()}  # type: ignore[misc]
+
+    def randomised(
+        self, randomize: Randomize | None, ranges: Mapping, fixed: Collection[str] = ()
+    ) -> Self:
+        if isinstance(randomize, Mapping):
+            raise ValueError("The keyword randomize takes a function. Put a dict in the Config.")
         check_function("randomize", randomize)
-
-        def draw_the_rest(key: Array) -> Mapping[str, Any]:
-            drawn = randomize(key)
-            return {k: drawn[k] for k in drawn if k not in fixed} if fixed else drawn
-
         task = copy.copy(self)
-        task.randomize = draw_the_rest
+        task.randomize, task._fixed = randomize, fixed
+        task._function = randomize and draws.as_function(randomize, self.env)
+        task._ranges = {name: x for name, x in ranges.items() if name not in fixed}
+        if task._ranges:
+            present = {name: self._present(name) for name in task._ranges}
+            draws.check_ranges(self.env, task._ranges, present)
+            for name in unread(self._first_steps, present):
+                raise ValueError(f"randomize: the environment never reads {name!r}.")
         return task
 
     def drawn(self) -> Collection[str]:
-        if not self.randomize:
-            return ()
-        return jax.eval_shape(self.reset, jax.random.key(0), self.params).drawn
+        relative = {k for k, x in self._ranges.items() if x.keys() <= set(draws.RELATIVE)}
+        return jax.eval_shape(self._drawn, jax.random.key(0), self.params).keys() - relative
 
     def reset(self, key: Array, params: Scalars) -> Instance:
         """An episode's start, with its randomised parameters drawn."""
         drawn = {}
-        if self.randomize:
+        if self._function or self._ranges:
             key, draw_key = streams(key, 2)
-            drawn = self.checked_parameters(self.randomize(draw_key))
+            drawn = self._drawn(draw_key, params)
         state, first = self._reset(key, self.params | params | drawn)
         return self._instance(state, drawn, first, jnp.int32(0), jnp.array(False))
 
@@ -182,16 +202,45 @@ class CompiledTask(Task):
                     f"The environment parameter {name!r} is a {type(value).__name__}, and only "
                     "numbers and arrays can be set or traced. Give it to the environment object."
                 )
-            if name not in self.params:
-                cause = self._obstacles.get(name)
-                is_shape = not cause or "Shapes must be" in cause
-                why = "fixes shapes or structure" if is_shape else "is needed as a plain value"
-                raise ValueError(
-                    f"The environment parameter {name!r} {why}, so it cannot be traced or "
-                    "randomised: set it in Config(env_params=...)."
-                    + (f" When it is traced, the environment raises {cause}" if cause else "")
-                )
-        return {k: parameters.conform(k, v, self.params[k]) for k, v in values.items()}
+        return {k: parameters.conform(k, x, self._present(k)) for k, x in values.items()}
+
+    def _present(self, name: str) -> Array:
+        """The value of a parameter that can be traced."""
+        if name in self.params:
+            return self.params[name]
+        parameters.check_name(self.env, name)
+        if name in self.model_fields:
+            return self.model_fields[name]
+        cause = self._obstacles.get(name)
+        is_shape = not cause or "Shapes must be" in cause
+        why = "fixes shapes or structure" if is_shape else "is needed as a plain value"
+        raise ValueError(
+            f"The environment parameter {name!r} {why}, so it cannot be traced or "
+            "randomised: set it in Config(env_params=...)."
+            + (f" When it is traced, the environment raises {cause}" if cause else "")
+        )
+
+    def _drawn(self, key: Array, params: Scalars) -> Scalars:
+        drawn = self._function(key) if self._function else {}
+        if isinstance(drawn, Mapping):
+            drawn = {name: x for name, x in drawn.items() if name not in self._fixed}
+        drawn = self.checked_parameters(drawn)
+        if both := sorted(drawn.keys() & self._ranges.keys()):
+            raise ValueError(f"Both the function randomize and the Config's draw {both}.")
+        present = {name: params.get(name, self._present(name)) for name in self._ranges}
+        return drawn | (draws.by_name(key, self._ranges, present) if present else {})
+
+    def _first_steps(self, values: Scalars) -> PyTree:
+        """All that parameters can act on."""
+        key, params = jax.random.key(0, impl="threefry2x32"), self.params | values
+        first = self.reset(key, params)
+        action = zeros_like(self._action_spec())
+        return first, self._step_once(key, first, action, params), self.follow(first, first, params)
+
+    def _action_spec(self) -> PyTree:
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((self.num_agents, *x.shape), x.dtype), self.actions.spec
+        )
 
     def _step_once(
         self, key: Array, before: Instance, action: Array, params: Scalars
@@ -216,7 +265,7 @@ class CompiledTask(Task):
         self, state: PyTree, drawn: Scalars, seen: TimeStep, time: Array, broken: Array
     ) -> Instance:
         obs = cast(seen.obs, self.obs_spec)
-        broken |= ~all_finite((obs, seen.reward))
+        broken |= ~all_finite((obs, seen.reward, _clocks(state)))
         obs = select(broken, zeros_like(obs), obs)
         state = cast(state, self._state_spec)
         return Instance(state, drawn, obs, seen.action_mask, seen.active, time, broken, seen.player)
@@ -252,9 +301,7 @@ class CompiledTask(Task):
     def _specs(self, params: Scalars) -> tuple[PyTree, PyTree, bool, TimeStep]:
         """The shapes of state and observation, whether there is a mask, and those of a step."""
         key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
-        action = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((self.num_agents, *x.shape), x.dtype), self.actions.spec
-        )
+        action = self._action_spec()
         jax.eval_shape(self.bounds, params)
         first_state, first = self._reset.eval_shape(key, params)
         strict = not self.is_suite
@@ -291,3 +338,9 @@ class CompiledTask(Task):
 
         obstacles = traceable(values, trace)
         return {name: x for name, x in values.items() if obstacles[name] is None}, obstacles
+
+
+def _clocks(state: PyTree) -> list[Array]:
+    """A task may hide a failed simulation from its observation, as `nan_to_num` does."""
+    parts = jax.tree.leaves(state, is_leaf=lambda x: isinstance(x, Simulation))
+    return [x.time for x in parts if isinstance(x, Simulation)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from purejaxppo.config.spelling import like_default
 from purejaxppo.config.validators import unknown_name
-from purejaxppo.envs.adapter import Adapter, Layer
+from purejaxppo.envs.adapter import Adapter, Layer, Physical
 from purejaxppo.trees import is_traced
 
 _saved = contextvars.ContextVar("saved", default=False)
@@ -24,7 +24,7 @@ def dataclass_parameters(record: Any) -> dict[str, Any]:
         return {}
     values = {}
     for field in dataclasses.fields(record):
-        if field.init:
+        if field.init and field.metadata.get("parameter", True):
             value = getattr(record, field.name)
             # `gravity: float = 10` must be able to take 9.8.
             is_float = field.type in (float, "float") and type(value) is int
@@ -43,6 +43,13 @@ def parameters(env: Any) -> dict[str, Any]:
         own = {k: v for k, v in dataclass_parameters(env).items() if k != "env"}
         return parameters(env.env) | {prefix_of(env) + name: v for name, v in own.items()}
     return env.parameters if isinstance(env, Adapter) else dataclass_parameters(env)
+
+
+def model_fields(env: Any) -> dict[str, Any]:
+    """What `replace` can change too, but that is left out everywhere until someone names it."""
+    if isinstance(env, Layer):
+        return model_fields(env.env)
+    return env.model_fields if isinstance(env, Physical) else {}
 
 
 def prefix_of(wrapper: Layer) -> str:
@@ -67,7 +74,7 @@ def inert(env: Any) -> dict[str, str]:
     """The parameters that would do nothing, each with the reason."""
     if isinstance(env, Layer):
         return inert(env.env)
-    return env.inert if isinstance(env, Adapter) else {}
+    return env.inert if isinstance(env, Adapter | Physical) else {}
 
 
 @contextlib.contextmanager
@@ -88,7 +95,7 @@ def check_name(env: Any, name: str, kind: str = "environment parameter") -> None
     if name in inert(env):
         raise ValueError(f"The environment parameter {name!r} does nothing: {inert(env)[name]}.")
     known = {*parameters(env), *structural(env)}
-    if name not in known:
+    if name not in known and name not in (known := known | set(model_fields(env))):
         raise unknown_name(kind, name, known)
 
 
@@ -96,7 +103,8 @@ def with_parameters(
     env: Any, changes: Mapping[str, Any], kind: str = "environment parameter"
 ) -> Any:
     """A copy of `env` with checked changes."""
-    known, numeric = parameters(env), numeric_parameters(env)
+    further = model_fields(env) if changes.keys() - parameters(env).keys() else {}
+    known, numeric = further | parameters(env), further | numeric_parameters(env)
     if _saved.get():
         changes = {name: value for name, value in changes.items() if name not in inert(env)}
     for name in changes:
@@ -124,7 +132,11 @@ def replace(env: Any, changes: Mapping[str, Any]) -> Any:
         own = {k.removeprefix(prefix): v for k, v in changes.items() if k.startswith(prefix)}
         rest = {k: v for k, v in changes.items() if not k.startswith(prefix)}
         return changed(env, env=replace(env.env, rest), **own)
-    return dataclasses.replace(env, **changes)
+    return (
+        env.with_changes(changes)
+        if isinstance(env, Physical)
+        else dataclasses.replace(env, **changes)
+    )
 
 
 def changed(original: Any, **attributes: Any) -> Any:
@@ -135,14 +147,14 @@ def changed(original: Any, **attributes: Any) -> Any:
 
 
 def conform(name: str, value: Any, present: Any, kind: str = "environment parameter") -> Any:
-    """`value` in the shape and type of the parameter's `present` value."""
+    """`value` in the shape and type of the parameter's `present` value. A scalar fills it."""
     if not all(map(_is_numeric, jax.tree.leaves(value, is_leaf=lambda x: x is None))):
         raise ValueError(f"The {kind} {name}={value!r} must be a number or array.")
     traced = is_traced(value)
     array = jnp.asarray(value) if traced else np.asarray(value)
     dtype = jnp.result_type(present)
 
-    if array.shape != np.shape(present):
+    if array.shape not in ((), np.shape(present)):
         raise ValueError(f"The {kind} {name!r} has shape {np.shape(present)}, not {array.shape}.")
     if not traced and np.any(array != array):
         raise ValueError(f"The {kind} {name}={value!r} must not be NaN.")
@@ -160,7 +172,7 @@ def conform(name: str, value: Any, present: Any, kind: str = "environment parame
             )
     if isinstance(present, numbers.Real) and not traced:  # the environment may rely on its type
         return np.asarray(array, type(present)).item()
-    return jnp.asarray(array, dtype)
+    return jnp.asarray((jnp if traced else np).broadcast_to(array, np.shape(present)), dtype)
 
 
 def _is_numeric(value: Any) -> bool:

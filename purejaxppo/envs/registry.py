@@ -146,7 +146,8 @@ def make_env(name: str, /, **env_params: Any) -> Any:
     # Inside a user's jit, a suite's constructor must still get real numbers.
     with jax.ensure_compile_time_eval():
         suite, bare = full_name(name).split("/")
-        refuse_untrusted(env_params, safe=_SAFE_TEXT.get(suite, ()))
+        maker = _registered[suite].factories[bare] if suite in _registered else None
+        refuse_untrusted(env_params, safe=getattr(maker, "safe_text", _SAFE_TEXT.get(suite, ())))
         return _suite(suite).make(bare, env_params)
 
 
@@ -156,7 +157,7 @@ def as_env(env: Any, env_params: Mapping[str, Any]) -> Any:
         return make_env(env, **env_params)
     present = parameters(env := _adapted(env))
     unchanged = [k for k, x in env_params.items() if repr(x) == repr(present.get(k))]
-    refuse_untrusted(env_params, safe=unchanged)
+    refuse_untrusted(env_params, safe=[*unchanged, *getattr(env, "safe_text", ())])
     return with_parameters(env, env_params)
 
 

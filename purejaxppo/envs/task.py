@@ -6,12 +6,16 @@ from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 
+from purejaxppo.config.built_ins import WRAPPERS
 from purejaxppo.config.config import Config
-from purejaxppo.config.frozen import FrozenDict
+from purejaxppo.config.draws import RANGES
+from purejaxppo.config.frozen import FrozenDict, plain
 from purejaxppo.envs.actions import Actions, bounds_of
+from purejaxppo.envs.tracing import held
+from purejaxppo.trees import is_traced
 from purejaxppo.types import Array, PyTree, Scalars
 
-Randomize = Callable[[Array], Mapping[str, Any]]
+Randomize = Callable[..., Any]  # key -> {parameter: value}, or one of Playground's functions
 
 
 class EnvSpec(NamedTuple):
@@ -24,6 +28,25 @@ class EnvSpec(NamedTuple):
     masked: bool = False  # it gave action masks
     wrappers: tuple = ()  # the built-in ones around it, as `Config.wrappers` has them
     in_turns: bool = False  # its players take turns
+    randomize: FrozenDict = FrozenDict({})  # as in `Config`
+    control: FrozenDict = FrozenDict({})  # any of `dt`, `substeps` and the `actuators`' names
+
+    @classmethod
+    def of(cls, data: Mapping[str, Any]) -> Self:
+        """From the dicts and lists that a file holds."""
+        found = cls(**data)
+        return found._replace(
+            env_params=FrozenDict(found.env_params),
+            wrappers=WRAPPERS.apply("wrappers", found.wrappers),
+            randomize=RANGES.apply("randomize", found.randomize),
+            control=FrozenDict(found.control),
+        )
+
+
+def control_of(facts: Mapping[str, Any]) -> FrozenDict:
+    """For `EnvSpec.control`. An attribute `dt` counts only if it is one plain number."""
+    dt = None if is_traced(facts["dt"]) else plain(facts["dt"])
+    return FrozenDict({**facts, "dt": float(f"{dt:.7g}")} if isinstance(dt, float | int) else {})
 
 
 class Task(abc.ABC):
@@ -37,6 +60,7 @@ class Task(abc.ABC):
     masked: bool
     info_names: list[str]
     params: Scalars  # the parameters that can change during a run
+    model_fields: Scalars = FrozenDict({})  # type: ignore[assignment]  # more, once they are named
     eval_params: Scalars  # those at which it is scored, whatever it was trained with
     randomize: Randomize | None = None
     action_repeat: int
@@ -56,13 +80,20 @@ class Task(abc.ABC):
     def checked_parameters(self, values: Mapping[str, Any]) -> Scalars:
         """Values for some of `params`, as arrays like those."""
 
-    def randomised(self, randomize: Randomize, fixed: Collection[str] = ()) -> Self:
+    def randomised(
+        self, randomize: Randomize | None, ranges: Mapping, fixed: Collection[str] = ()
+    ) -> Self:
         """A copy in which each episode draws its parameters, other than `fixed`."""
         raise ValueError("randomize cannot reach into a simulator's own reset.")
 
     def drawn(self) -> Collection[str]:
-        """The parameters that each episode draws."""
+        """The parameters that each episode draws without regard to their present values."""
         return ()
+
+    def held(self, changing: Collection[str]) -> Scalars:
+        """The parameters that every state holds."""
+        named = {k: x for k, x in self.model_fields.items() if k in changing}
+        return held(self.params, changing) | named
 
     def env_at(self, params: Scalars) -> Any:
         return self.env
@@ -73,7 +104,7 @@ class Task(abc.ABC):
 
     def inherited(self, source: "Task", params: Scalars, fixed: Collection[str]) -> Scalars:
         """Our parameters, with the changes that `params` makes to `source`'s, but for `fixed`."""
-        result = dict(self.params)
+        result = self.params | {k: x for k, x in self.model_fields.items() if k in params}
         for name, value in params.items():
             if name in result and name not in fixed and value.shape == result[name].shape:
                 changed = (value != source.params[name]).any() if name in source.params else True

@@ -1,10 +1,11 @@
-"""Which of a user's numbers can be traced, and which of those each state holds a copy of."""
+"""Which of a user's numbers can be traced, are read, and are copied into each state."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from purejaxppo.envs.checks import DtypeClash
 from purejaxppo.types import Scalars
@@ -41,6 +42,13 @@ def _reason(name: str, error: Exception | None) -> str | None:
         f"With {name} as a JAX array, the code raises {text}. If it needs a plain value, declare "
         "the field with flax.struct.field(pytree_node=False)."
     ) from error
+
+
+def unread(function: Callable[[Scalars], Any], values: Scalars) -> list[str]:
+    """The names of those `values` on which nothing depends that `function` returns."""
+    program = jax.make_jaxpr(function)(values).jaxpr
+    used = dce_jaxpr(program, [True] * len(program.outvars))[1]
+    return [name for name, is_used in zip(sorted(values), used, strict=True) if not is_used]
 
 
 def held(values: Mapping[str, Any], changing: Collection[str] = ()) -> Scalars:

@@ -12,8 +12,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from purejaxppo.arrays import Arrays, filled, flattened
 from purejaxppo.experiments import memory
-from purejaxppo.experiments.saving.arrays import Arrays, filled, flattened
 from purejaxppo.experiments.saving.scoring import Scoring
 from purejaxppo.experiments.shelf import Shelf
 from purejaxppo.networks.policy import Policy

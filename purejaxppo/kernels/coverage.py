@@ -32,13 +32,13 @@ CHOICES = {
 }
 # These act in JAX, before or after the kernels, or else only with a part that the kernels lack.
 ELSEWHERE = """
-    env env_params wrappers max_episode_steps action_repeat stagger_starts vectorization_mode
-    total_timesteps kernels eval_every eval_episodes eval_actions eval_env_params score
+    env env_params randomize wrappers max_episode_steps action_repeat stagger_starts
+    vectorization_mode total_timesteps kernels eval_every eval_episodes eval_actions score
     eval_opponent opponent_pool opponent_every extensions gamma gae_lambda final_ent_coef advantage
     bootstrap_tail recompute_advantages anneal_lr lr_halve_after normalize_obs normalize_reward
     normalize_value reward_scale obs_clip images init_std actor_obs critic_obs
     extra_coef explore_coef explore_steps max_kl cg_damping cg_steps attention_window
-    attention_heads
+    attention_heads eval_env_params
 """.split()  # noqa: SIM905
 
 

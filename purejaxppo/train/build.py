@@ -70,7 +70,8 @@ def make_learner(
     Args:
         cfg: a `Config`, or a dict of settings in our names or PureJaxRL's.
         env: an environment object (a user's or a suite's), in place of `cfg.env`.
-        randomize: `key -> {parameter: value}`, drawn for each instance at each reset.
+        randomize: `key -> {parameter: value}`, drawn for each instance at each reset, beside
+            what `cfg.randomize` names. One of MuJoCo Playground's functions will also do.
         agent: users' own Flax modules for the actor, the critic or both.
         optimizer: `learning_rate -> optax transformation`, applied after `max_grad_norm`.
         extra_loss: `(params, minibatch, outputs, key) -> (loss, metrics)`, added to the loss.

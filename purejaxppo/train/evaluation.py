@@ -23,7 +23,7 @@ def evaluate(
     deterministic: bool | None = None,
     max_steps: int | None = None,
     env_params: Mapping[str, Any] | None = None,
-    randomize: Randomize | None = None,
+    randomize: Randomize | Mapping[str, Any] | None = None,
     opponent: Policy | str | None = None,
 ) -> Evaluation:
     """Play `num_episodes` episodes in `env`, an object or a name.
@@ -36,8 +36,8 @@ def evaluate(
     episode that reaches `max_steps` is stopped, and flagged in `.cut`. The default is 10,000, or
     the environment's own limit if that is longer.
 
-    `randomize` draws parameters for each episode, as in training, except those in `env_params`. A
-    policy does not remember the function that it was trained with, so give it again.
+    The parameters are nominal, unless `randomize` draws them for each episode. It is a function, as
+    in training, or a dict such as `cfg.randomize`. It leaves those in `env_params` alone.
 
     An `opponent`, which is "random" or a policy, takes all seats but one. In episode i, that is
     seat i modulo their number.

@@ -72,7 +72,7 @@ class Setup:
         cfg, task, model = self.cfg, self.task, self.model
         on = {name: jnp.float32(x) for name in CONTINUOUS if (x := getattr(cfg, name)) is not None}
         settings = on | held(self.hooks.settings, self.changing) | self._checked_settings(overrides)
-        env_params = held(task.params, self.changing) | self._checked_env_params(env_params)
+        env_params = task.held(self.changing) | self._checked_env_params(env_params)
         if init_policy is not None and "init_std" in overrides:
             raise ValueError("init_std only shapes the first parameters, which init_policy gives.")
 

@@ -14,9 +14,9 @@ import pytest
 from flax import struct
 
 from purejaxppo import Agent, load_policy, make_learner, resume, run
+from purejaxppo.arrays import filled, flattened
 from purejaxppo.experiments.logs.table import Table
 from purejaxppo.experiments.saving import checkpoints
-from purejaxppo.experiments.saving.arrays import filled, flattened
 from purejaxppo.experiments.saving.folder import FORMAT
 from tests.commands import ROOT, assert_same_run, contents, kept, python, table
 from tests.helpers import KEY, assert_close, assert_same, distance, small

@@ -30,6 +30,7 @@ def each_has(envs: Any, name: str) -> bool:
 def facts(env: Any) -> dict[str, Any]:
     """Of one environment, or of a vector of them."""
     found = {name: attribute(env, name) for name in ("privileged_obs", "exploration_priors")}
+    found["dt"] = dt if isinstance(dt := attribute(env, "dt"), float | int) else None
     moving = [getattr(x, "update_running_mean", True) for x in layers(env) if hasattr(x, "obs_rms")]
     found |= {"limit": _limit(env), "normalizes_obs": any(moving)}
     # Another wrapper above it may have moved the frames.

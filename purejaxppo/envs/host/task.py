@@ -26,7 +26,7 @@ from purejaxppo.envs.host.simulators import Shown, Simulators
 from purejaxppo.envs.host.single import ARRAYS
 from purejaxppo.envs.host.source import name_of
 from purejaxppo.envs.parameters import conform, is_saved
-from purejaxppo.envs.task import EnvSpec, Task
+from purejaxppo.envs.task import EnvSpec, Task, control_of
 from purejaxppo.nesting import flat
 from purejaxppo.types import Scalars
 
@@ -74,7 +74,8 @@ class HostTask(Task):
     def origin(self, cfg: Config, by_name: bool) -> EnvSpec:
         source, timing = self.source, (cfg.max_episode_steps, self.action_repeat)
         given = FrozenDict(source.env_params)
-        return EnvSpec(name_of(source.env), given, *timing, self.masked, source.wrappers)
+        spec = EnvSpec(name_of(source.env), given, *timing, self.masked, source.wrappers)
+        return spec._replace(control=self._control)
 
     def limit(self, params: Scalars) -> int | None:
         return self.env.limit
@@ -111,6 +112,7 @@ class HostTask(Task):
                 "evaluated policy would lose them. Take it out, with any clip after it: "
                 "normalize_obs and obs_clip do the same, and are on by default."
             )
+        self._control = control_of({"dt": found.pop("dt", None)})
         self.agents_at_once = found.pop(AGENTS, None)
         if self.agents_at_once:
             self.num_agents = self.num_seats = self.agents_at_once

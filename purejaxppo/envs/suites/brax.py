@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import inspect
+import operator
 import warnings
 from types import SimpleNamespace
 from typing import Any, Self
@@ -12,16 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purejaxppo.envs.mujoco import constants, fields
+from purejaxppo.envs.mujoco.fields import SHORT_NAMES
 from purejaxppo.envs.parameters import with_parameters
 from purejaxppo.envs.suites.built import Clocked
-from purejaxppo.envs.suites.physics import (
-    MJX_FIELDS,
-    PhysicsEnv,
-    changed_model,
-    mass_ratios,
-    read,
-    without_contacts,
-)
+from purejaxppo.envs.suites.physics import PhysicsEnv, further_fields
 from purejaxppo.trees import is_traced
 from purejaxppo.types import Array, TimeStep
 
@@ -37,7 +33,7 @@ _TRAINING_WRAPPERS = (
     training.DomainRandomizationVmapWrapper,
 )
 # Each parameter's place in the system, for brax's own backends.
-_FIELDS = MJX_FIELDS | {
+_FIELDS = SHORT_NAMES | {
     "gravity": "gravity",
     "mass": "link.inertia.mass",
     "gear": "actuator.gear",
@@ -58,12 +54,27 @@ class BraxEnv(PhysicsEnv):
     @property
     def parameters(self) -> dict[str, Any]:
         raw = self.env.unwrapped
-        physics = {name: read(raw.sys, path) for name, path in _physics(raw).items()}
+        physics = {name: operator.attrgetter(path)(raw.sys) for name, path in _physics(raw).items()}
         # brax keeps a constructor's argument, such as a reward's weight, as `_argument`.
         kept = {name: getattr(raw, f"_{name}", None) for name in _arguments(type(raw))}
         weights = {k: v for k, v in kept.items() if isinstance(v, float | jax.Array)}
         found, inert = {"episode_length": self.episode_length, **physics, **weights}, self.inert
         return {name: value for name, value in found.items() if name not in inert}
+
+    @property
+    def mjx_model(self) -> Any:
+        raw = self.env.unwrapped
+        return raw.sys if _physics(raw) is SHORT_NAMES else None
+
+    @property
+    def model_fields(self) -> dict[str, Any]:
+        model = self.mjx_model
+        return {} if model is None else further_fields(model, model.mj_model)
+
+    @property
+    def control_facts(self) -> dict[str, Any]:
+        raw = self.env.unwrapped
+        return {"dt": raw.dt} if _physics(raw) else {}
 
     @property
     def structural(self) -> set[str]:
@@ -74,7 +85,9 @@ class BraxEnv(PhysicsEnv):
         raw = self.env.unwrapped
         if not _physics(raw):
             return {}
-        reasons = without_contacts(raw.sys.mj_model)
+        model = raw.sys.mj_model
+        reasons = {k: why for k, why in fields.inert(model).items() if k in SHORT_NAMES}
+        reasons |= {} if self.mjx_model is None else constants.fixed(raw.sys, model)
         if type(raw).__module__.startswith("brax."):
             reasons |= dict.fromkeys(_UNREAD.get(type(raw).__name__, ()), "brax never reads it")
         if raw.backend not in ("spring", "positional"):
@@ -99,7 +112,7 @@ class BraxEnv(PhysicsEnv):
 def _physics(raw: Any) -> dict[str, str]:
     if not isinstance(raw, envs.PipelineEnv) or not hasattr(raw, "sys"):  # `fast` has none
         return {}
-    return MJX_FIELDS if raw.backend == "mjx" else _FIELDS
+    return SHORT_NAMES if raw.backend == "mjx" else _FIELDS
 
 
 def _arguments(kind: type) -> set[str]:
@@ -114,7 +127,8 @@ def _changed(env: Any, parameters: dict[str, Any]) -> Any:
     if isinstance(env, envs.Wrapper):
         env.env = _changed(env.env, parameters)
         return env
-    physics = {name: x for name, x in parameters.items() if name in _physics(env)}
+    weights = _arguments(type(env)) - set(_physics(env))
+    physics = {name: x for name, x in parameters.items() if name not in weights}
     vars(env).update({f"_{name}": x for name, x in parameters.items() if name not in physics})
     if physics:
         env.sys = _changed_system(env.sys, _physics(env), physics)
@@ -123,18 +137,19 @@ def _changed(env: Any, parameters: dict[str, Any]) -> Any:
 
 def _changed_system(system: Any, paths: dict[str, str], changes: dict[str, Any]) -> Any:
     """brax's own backends find their contacts with MJX, and keep all else in their own fields."""
-    shared = {name: x for name, x in changes.items() if paths[name] == MJX_FIELDS[name]}
+    shared = {name: x for name, x in changes.items() if paths.get(name) == SHORT_NAMES.get(name)}
     own = {paths[name]: x for name, x in changes.items() if name not in shared}
     if "mass" in changes and "mass" not in shared:
         with_world = [
             (jnp if is_traced(x) else np).pad(x, (1, 0))
             for x in (system.link.inertia.mass, changes["mass"])
         ]
-        ratios = mass_ratios(system.mj_model, *with_world)
+        ratios = constants.mass_ratios(system.mj_model, *with_world)
         own["link.inertia.i"] = system.link.inertia.i * ratios["body_inertia"][1:, None]
         own["link.invweight"] = system.link.invweight * ratios["body_invweight0"][1:, 0]
         own["dof.invweight"] = system.dof.invweight * ratios["dof_invweight0"]
-    return changed_model(system, system.mj_model, shared).tree_replace(own)
+    constants.refuse_switched_off(system.mj_model, shared)
+    return constants.changed_model(system, system.mj_model, shared).tree_replace(own)
 
 
 def names() -> list[str]:

@@ -3,16 +3,18 @@
 import contextlib
 import copy
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
+import jax
+
+from purejaxppo.config.validators import one_of
+from purejaxppo.envs.mujoco import constants, fields, warp
+from purejaxppo.envs.mujoco.data import failed_where
 from purejaxppo.envs.parameters import changed, with_parameters
-from purejaxppo.envs.suites.physics import (
-    MJX_FIELDS,
-    PhysicsEnv,
-    changed_model,
-    read,
-    without_contacts,
-)
+from purejaxppo.envs.suites.physics import PhysicsEnv, further_fields
+from purejaxppo.trees import is_traced
+from purejaxppo.types import Array, PyTree
 
 with contextlib.redirect_stdout(None):  # MJX prints which of its optional parts it lacks
     from mujoco_playground import registry
@@ -22,10 +24,22 @@ class PlaygroundEnv(PhysicsEnv):
     privileged_obs = ("privileged_state",)
 
     @property
+    def mjx_model(self) -> Any:
+        return self.env.mjx_model
+
+    @property
     def parameters(self) -> dict[str, Any]:
         inert = self.inert
-        physics = {k: read(self.env.mjx_model, x) for k, x in MJX_FIELDS.items() if k not in inert}
+        physics = {x: fields.read(self.mjx_model, x) for x in fields.SHORT_NAMES if x not in inert}
         return {"episode_length": self.episode_length} | physics
+
+    @property
+    def model_fields(self) -> dict[str, Any]:
+        return further_fields(self.mjx_model, self.env.mj_model) if self._holders else {}
+
+    @property
+    def control_facts(self) -> dict[str, Any]:
+        return {"dt": self.env.dt, "substeps": self.env.n_substeps}
 
     @property
     def action_repeat(self) -> int:  # type: ignore[override]
@@ -39,13 +53,13 @@ class PlaygroundEnv(PhysicsEnv):
     def inert(self) -> dict[str, str]:
         if not self._holders:
             why = "the environment holds its `mjx_model` in no attribute that could be replaced"
-            return dict.fromkeys(MJX_FIELDS, why)
-        return without_contacts(self.env.mj_model)
+            return dict.fromkeys(fields.SHORT_NAMES, why)
+        return constants.fixed(self.mjx_model, self.env.mj_model)
 
     @property
     def _holders(self) -> list[str]:
         """The attributes that hold its model, whatever they are called."""
-        model = self.env.mjx_model
+        model = self.mjx_model
         return [name for name, value in vars(self.env).items() if value is model]
 
     def replace(self, **parameters: Any) -> Self:
@@ -53,9 +67,44 @@ class PlaygroundEnv(PhysicsEnv):
         config = copy.deepcopy(self.env._config)  # some tasks count or show their own time
         with config.unlocked(), config.ignore_type():
             config.episode_length = limit
-        model = changed_model(self.env.mjx_model, self.env.mj_model, parameters)
-        env = changed(self.env, _config=config, **dict.fromkeys(self._holders, model))
-        return dataclasses.replace(self, env=env, episode_length=limit)
+        constants.refuse_switched_off(self.env.mj_model, parameters)
+        model = constants.changed_model(self.mjx_model, self.env.mj_model, parameters)
+        return dataclasses.replace(
+            self, env=self._with(model, _config=config), episode_length=limit
+        )
+
+    def _with(self, model: Any, **attributes: Any) -> Any:
+        return changed(self.env, **attributes, **dict.fromkeys(self._holders, model))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class WarpEnv(PlaygroundEnv):
+    """Its state holds only what is one world's own, and its traced parameters wait for a step."""
+
+    like: PyTree = None  # the shapes of the suite's own state
+    traced: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def replace(self, **parameters: Any) -> Self:
+        if not is_traced(parameters):
+            return super().replace(**parameters)
+        limit = parameters.get("episode_length", self.episode_length)
+        return dataclasses.replace(self, traced=self.traced | parameters, episode_length=limit)
+
+    def own_reset(self, key: Array) -> PyTree:
+        return self._in_worlds(lambda env, key: env.reset(key), key)
+
+    def own_step(self, state: PyTree, action: Array) -> PyTree:
+        return self._in_worlds(
+            lambda env, x, a: env.step(warp.shared(x, self.like), a), state, action
+        )
+
+    def _in_worlds(self, method: Callable, *args: PyTree) -> PyTree:
+        def one(worlds: int, traced: dict[str, Any], *args: PyTree) -> PyTree:
+            state = method(PlaygroundEnv.replace(self, **traced).env, *args)
+            obs = failed_where(warp.has_overflowed(state.data), state.obs)
+            return warp.unshared(state.replace(obs=obs))
+
+        return warp.in_one_batch(one)(self.traced, *args)
 
 
 def _settings(config: Any, prefix: str = "") -> set[str]:
@@ -74,7 +123,7 @@ def names() -> list[str]:
 def make(name: str, parameters: dict[str, Any]) -> PlaygroundEnv:
     config = registry.get_default_config(name)
     arguments = {k: v for k, v in parameters.items() if k in _settings(config)}
-    _check_impl(arguments.get("impl", "jax"))
+    one_of("jax", "warp").apply("impl", arguments.get("impl", "jax"))
     try:
         env = registry.load(name, config, {"impl": "jax", **arguments})
     except TypeError as error:
@@ -88,13 +137,9 @@ def make(name: str, parameters: dict[str, Any]) -> PlaygroundEnv:
 def adapt(env: Any) -> PlaygroundEnv:
     if env.unwrapped is not env:
         raise ValueError("Give Playground's environment without wrappers: pass env.unwrapped.")
-    _check_impl(env.mjx_model.impl.value)
-    return PlaygroundEnv(env, type(env).__name__, {}, env._config.get("episode_length", 1000))
-
-
-def _check_impl(impl: str) -> None:
-    if impl != "jax":
-        raise ValueError(
-            f"impl={impl!r} is not allowed: it must be 'jax'. Under Warp the instances share part "
-            "of their state, and so cannot each be reset."
-        )
+    limit = env._config.get("episode_length", 1000)
+    made = PlaygroundEnv(env, type(env).__name__, {}, limit)
+    if one_of("jax", "warp").apply("impl", env.mjx_model.impl.value) == "jax":
+        return made
+    like = jax.eval_shape(env.reset, jax.random.PRNGKey(0))
+    return WarpEnv(made._with(warp.quiet(env.mjx_model)), made.name, {}, limit, like)

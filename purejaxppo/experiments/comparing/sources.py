@@ -9,10 +9,10 @@ import jax
 import numpy as np
 import pandas as pd
 
+from purejaxppo.arrays import read_archive
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.experiments.comparing.series import Curve, Series
 from purejaxppo.experiments.logs.thinning import PER_EPISODE
-from purejaxppo.experiments.saving.arrays import read_archive
 from purejaxppo.experiments.saving.folder import (
     METRICS,
     POLICY,

@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
+from purejaxppo.arrays import Arrays, filled, prefixed, under
 from purejaxppo.experiments.parallel import ParallelRuns
-from purejaxppo.experiments.saving.arrays import Arrays, filled, prefixed, under
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, derive
 from purejaxppo.train.league import Match, keeps_up

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from purejaxppo.arrays import Arrays, prefixed, under
 from purejaxppo.config.files import as_data
 from purejaxppo.experiments.logs.events import Events
 from purejaxppo.experiments.logs.rows import Columns, at_end
@@ -13,7 +14,6 @@ from purejaxppo.experiments.logs.wandb import Wandb
 from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.experiments.runs.best import BestPolicies
 from purejaxppo.experiments.saving import checkpoints
-from purejaxppo.experiments.saving.arrays import Arrays, prefixed, under
 from purejaxppo.experiments.saving.checkpoints import Checkpoint
 from purejaxppo.experiments.saving.folder import BEST_POLICY, EVENTS, METRICS, POLICY, Manifest
 from purejaxppo.experiments.saving.policies import write_policies

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 from urllib.parse import unquote
 
+from purejaxppo.arrays import read_archive, under
 from purejaxppo.config.config import Config
 from purejaxppo.config.validators import FLAG, LONG_COUNT, optional
 from purejaxppo.envs.parameters import as_saved
@@ -26,7 +27,6 @@ from purejaxppo.experiments.runs.preparing import (
 from purejaxppo.experiments.runs.recorder import Recorder
 from purejaxppo.experiments.runs.result import Result
 from purejaxppo.experiments.saving import checkpoints
-from purejaxppo.experiments.saving.arrays import read_archive, under
 from purejaxppo.experiments.saving.folder import (
     CONFIG,
     FORMAT,

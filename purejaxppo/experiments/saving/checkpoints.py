@@ -15,7 +15,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from purejaxppo.experiments.saving.arrays import Arrays
+from purejaxppo.arrays import Arrays
 from purejaxppo.experiments.saving.folder import CHECKPOINTS, FORMAT, check_format
 from purejaxppo.files import naming
 

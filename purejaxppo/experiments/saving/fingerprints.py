@@ -18,8 +18,8 @@ import gymnasium
 import jax
 import numpy as np
 
+from purejaxppo.arrays import flattened
 from purejaxppo.envs.parameters import dataclass_parameters
-from purejaxppo.experiments.saving.arrays import flattened
 from purejaxppo.networks.policy import Policy
 
 _NAMED_LIBRARIES = ("optax", "jax", "flax", "gymnasium")

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.adapter import Adapter, Physical
 from purejaxppo.envs.host.kinds import is_host
 from purejaxppo.envs.parameters import dataclass_parameters, parameters
 from purejaxppo.envs.registry import as_env, name_of
@@ -77,7 +77,8 @@ def _of_environment(env: Any) -> dict[str, Any]:
         each = layers(env := as_env(env, {}))
         kinds = {"layers": [type(x).__name__ for x in each]} if each[1:] else {}
         inner = each[-1].arguments if isinstance(each[-1], Adapter) else contents(each[-1])
-        return kinds | inner | parameters(env)
+        model = each[-1].model_summary if isinstance(each[-1], Physical) else {}
+        return kinds | inner | model | parameters(env)
     if not callable(env):  # a vector environment
         spec, makers = (getattr(env.unwrapped, name, None) for name in ("spec", "env_fns"))
         if spec is None:

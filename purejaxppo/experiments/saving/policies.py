@@ -10,16 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purejaxppo.config.built_ins import WRAPPERS
-from purejaxppo.config.config import Config
-from purejaxppo.config.files import as_data
-from purejaxppo.config.formats import saved_config
-from purejaxppo.config.frozen import FrozenDict
-from purejaxppo.config.trust import untrusted
-from purejaxppo.config.validators import FLAG
-from purejaxppo.envs.actions import BoxActions, DiscreteActions, MixedActions
-from purejaxppo.envs.task import EnvSpec
-from purejaxppo.experiments.saving.arrays import (
+from purejaxppo.arrays import (
     Arrays,
     filled,
     flattened,
@@ -28,6 +19,13 @@ from purejaxppo.experiments.saving.arrays import (
     under,
     write_archive,
 )
+from purejaxppo.config.config import Config
+from purejaxppo.config.files import as_data
+from purejaxppo.config.formats import saved_config
+from purejaxppo.config.trust import untrusted
+from purejaxppo.config.validators import FLAG
+from purejaxppo.envs.actions import BoxActions, DiscreteActions, MixedActions
+from purejaxppo.envs.task import EnvSpec
 from purejaxppo.experiments.saving.folder import (
     BEST_POLICY,
     FORMAT,
@@ -184,10 +182,7 @@ def _structure(cfg: Config, model: Model, origin: dict[str, Any], arrays: Arrays
             env_params={unquote(name): x for name, x in under("env_params", arrays).items()},
             model=model,
             eval_actions=cfg.eval_actions,
-            origin=EnvSpec(**origin)._replace(
-                env_params=FrozenDict(origin["env_params"]),
-                wrappers=WRAPPERS.apply("wrappers", origin.get("wrappers")),
-            ),
+            origin=EnvSpec.of(origin),
         )
 
     return jax.eval_shape(example)

@@ -4,10 +4,10 @@ import re
 import warnings
 from pathlib import Path
 
+from purejaxppo.arrays import Arrays, misfits
 from purejaxppo.config.config import FIELDS, Config
 from purejaxppo.config.formats import saved_config
 from purejaxppo.experiments.parallel import ParallelRuns
-from purejaxppo.experiments.saving.arrays import Arrays, misfits
 from purejaxppo.experiments.saving.checkpoints import Checkpoint
 from purejaxppo.experiments.saving.folder import CONFIG
 from purejaxppo.train.state import State

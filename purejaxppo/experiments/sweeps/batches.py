@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from purejaxppo.arrays import prefixed, under
 from purejaxppo.experiments.logs.rows import Columns, at_end, curve_metric
 from purejaxppo.experiments.logs.thinning import Thinned
 from purejaxppo.experiments.loop import Loop
 from purejaxppo.experiments.parallel import ParallelRuns
-from purejaxppo.experiments.saving.arrays import prefixed, under
 from purejaxppo.experiments.saving.checkpoints import Checkpoint
 from purejaxppo.experiments.saving.restoring import restored
 from purejaxppo.experiments.sweeps.groups import Group

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from purejaxppo.arrays import Arrays, filled, flattened
 from purejaxppo.config.config import Config
 from purejaxppo.config.files import as_yaml
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.experiments.cache import compilation_cache_on
-from purejaxppo.experiments.saving.arrays import Arrays, filled, flattened
 from purejaxppo.experiments.saving.policies import lacking_before_format_3
 from purejaxppo.experiments.sweeps.groups import Group
 from purejaxppo.files import PathLike, write_text

@@ -56,7 +56,8 @@ class Group:
             elif name == own:
                 found[name] = np.asarray(self.learner.hooks.checked_setting(name, setting[name]))
             else:
-                value = conform(own, setting[name], self.learner.task.params[own])
+                task = self.learner.task
+                value = conform(own, setting[name], {**task.model_fields, **task.params}[own])
                 found["env_params"][own] = np.asarray(value)
         self.overrides[cell] = found
 
@@ -71,7 +72,8 @@ def make_groups(plan: Plan, envs: Mapping[str, Any], parts: Parts) -> list[Group
         group = next((group for group in groups if group.takes(cell.env, setting)), None)
         if group is None:
             learner = any_learner(cell.cfg, **_parts_for(cell, setting, envs, parts))
-            traceable = [*CONTINUOUS, *(PARAMETER + name for name in held(learner.task.params))]
+            of_task = learner.task.held(learner.task.model_fields)
+            traceable = [*CONTINUOUS, *(PARAMETER + name for name in of_task)]
             traceable += held(learner.hooks.settings)
             traced = [k for k, value in setting.items() if k in traceable and value is not None]
             evaluator = Evaluator(learner, envs[cell.env])

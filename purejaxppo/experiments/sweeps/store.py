@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from purejaxppo.arrays import Arrays, read_archive, under, write_archive
 from purejaxppo.config.validators import COUNT
-from purejaxppo.experiments.saving.arrays import Arrays, read_archive, under, write_archive
 from purejaxppo.experiments.saving.folder import (
     BATCHES,
     BEST,

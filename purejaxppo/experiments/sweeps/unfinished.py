@@ -7,8 +7,8 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from purejaxppo.arrays import Arrays
 from purejaxppo.experiments.saving import checkpoints
-from purejaxppo.experiments.saving.arrays import Arrays
 from purejaxppo.experiments.saving.checkpoints import Checkpoint
 from purejaxppo.experiments.sweeps.plan import Plan, identities_in
 

@@ -7,6 +7,7 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 
 from purejaxppo.config.config import Config
+from purejaxppo.config.draws import RANGES
 from purejaxppo.config.frozen import FrozenDict
 from purejaxppo.config.validators import PARAMS
 from purejaxppo.envs.adapter import Adapter
@@ -60,11 +61,14 @@ def for_training(
         usual = inner.action_repeat if isinstance(inner := layers(env)[-1], Adapter) else 1
         apart = bool(cfg.opponent_pool or not cfg.share_agents)
         task = CompiledTask(env, limit, cfg.action_repeat or usual, keep=fixed, apart=apart)
-    return _collector(cfg, task if randomize is None else task.randomised(randomize, fixed))
+    return _collector(cfg, _randomised(task, randomize, cfg.randomize, fixed))
 
 
 def for_policy(
-    policy: Policy, env: Any, env_params: Mapping | None, randomize: Randomize | None = None
+    policy: Policy,
+    env: Any,
+    env_params: Mapping | None,
+    randomize: Randomize | Mapping | None = None,
 ) -> tuple[Collector, Scalars]:
     """In which `policy` plays `env`, an object or a name, and the parameters to play it with."""
     given = dict(env_params or {})
@@ -90,8 +94,17 @@ def for_policy(
         limit = origin.max_episode_steps if name_of(env) == origin.name else None
         task = CompiledTask(env, limit, origin.action_repeat, keep=given)
     params = (params or task.params) | task.checked_parameters(traced)
-    task = task if randomize is None else task.randomised(randomize, tuple(given))
+    if isinstance(randomize, Mapping):
+        task = _randomised(task, None, RANGES.apply("randomize", randomize), tuple(given))
+    else:
+        task = _randomised(task, randomize, {}, tuple(given))
     return _collector(Config(num_envs=_SIMULATORS), task), params
+
+
+def _randomised(
+    task: Task, function: Randomize | None, ranges: Mapping, fixed: Collection[str]
+) -> Task:
+    return task.randomised(function, ranges, fixed) if function is not None or ranges else task
 
 
 def _collector(cfg: Config, task: Task) -> Collector:
