@@ -54,7 +54,8 @@ def misfits(ours: Arrays, theirs: Arrays) -> list[str]:
 def write_archive(path: Path, header: Mapping[str, Any], arrays: Arrays) -> None:
     """An `.npz` file, which NumPy reads, with a JSON header as one more member."""
     with replacing(path) as partial:
-        np.savez(partial, allow_pickle=False, **arrays)
+        with partial.open("wb") as file:  # to a name, NumPy would add its own suffix
+            np.savez(file, allow_pickle=False, **arrays)
         with zipfile.ZipFile(partial, "a") as archive:
             archive.writestr(_HEADER, json.dumps(header, indent=1))
 

@@ -7,36 +7,68 @@ import textwrap
 from typing import Any
 
 import purejaxppo
-from purejaxppo.cli.flags import assignment, parameters
-from purejaxppo.cli.own_env import is_own, typed_env
-from purejaxppo.config.config import Config
+from purejaxppo.cli.flags import assignment
+from purejaxppo.cli.own_env import is_own
+from purejaxppo.cli.saved import acting, beside, saved_policy, to_play
 from purejaxppo.config.presets import presets
 from purejaxppo.config.spelling import respelled
 from purejaxppo.config.validators import INSTANCES, SEED
-from purejaxppo.experiments.saving.folder import Manifest, as_folder, read_run
+from purejaxppo.experiments.saving.folder import as_folder, is_policy_file
 
 
 def evaluate(args: argparse.Namespace) -> None:
     """Score the saved policy."""
-    cfg, policy, env, playing = _play(args)
+    play = to_play(args)
+    cfg, policy = play.cfg, play.policy
     count = INSTANCES.apply(
         "episodes", cfg.eval_episodes if args.episodes is None else args.episodes
     )
+    if play.by_function:
+        print(
+            "warning: This plays without the run's function `randomize`. To draw from it, call "
+            "evaluate(..., randomize=...) from Python.",
+            file=sys.stderr,
+        )
 
     import jax
 
+    from purejaxppo.envs.wrappers import wrapped
     from purejaxppo.experiments.cache import compilation_cache_on
+
+    opponent = args.opponent or cfg.eval_opponent or ("random" if policy.origin.in_turns else None)
+    against = opponent
+    if opponent not in (None, "random"):
+        best = args.best and not is_policy_file(as_folder(opponent))
+        against = acting(purejaxppo.load_policy(opponent, best=best), args)
+    key = jax.random.key(SEED.apply("episode_seed", args.episode_seed))
+    how = {"num_episodes": count, "opponent": against, "max_steps": args.max_steps}
+
+    def scored(env: Any, **more: Any) -> tuple[dict[str, Any], list[str]]:
+        with compilation_cache_on():
+            return _described(
+                purejaxppo.evaluate(policy, env, key, **how, **more), policy, opponent
+            )
+
+    figures, lines = scored(play.env, env_params=play.env_params)
+    ranges = {k: x for k, x in policy.origin.randomize.items() if k not in play.changes}
+    if ranges and (is_own(args.env) or args.env in (None, cfg.env, policy.origin.name)):
+        # A draw starts from the values of training, which therefore go into the object.
+        env = (
+            wrapped(play.env, play.trained_with, policy.origin.wrappers)
+            if play.trained_with
+            else play.env
+        )
+        figures["randomised"], more = scored(env, env_params=play.changes, randomize=ranges)
+        lines = ["Nominal:", *lines, "", f"With {', '.join(ranges)} randomised:", *more]
+    print(json.dumps(figures) if args.json else "\n".join(lines))
+
+
+def _described(result: Any, policy: Any, opponent: str | None) -> tuple[dict[str, Any], list[str]]:
+    """An evaluation's figures, and the same in words."""
+    import jax
+
     from purejaxppo.networks.policy import MOST_LIKELY
 
-    with compilation_cache_on():
-        key = jax.random.key(SEED.apply("episode_seed", args.episode_seed))
-        opponent = args.opponent or cfg.eval_opponent
-        if opponent is None and policy.origin.in_turns:
-            opponent = "random"
-        elif opponent not in (None, "random"):
-            opponent = _acting(purejaxppo.load_policy(opponent, best=args.best), args)
-        playing |= {"num_episodes": count, "opponent": opponent}
-        result = purejaxppo.evaluate(policy, env, key, **playing)
     result = jax.device_get(result)
     returns, lengths, cut = result.returns, result.lengths, result.cut
     info = {name: float(sums.mean()) for name, sums in result.info.items()}
@@ -46,7 +78,7 @@ def evaluate(args: argparse.Namespace) -> None:
         "min_return": float(returns.min()),
         "max_return": float(returns.max()),
         "mean_length": float(lengths.mean()),
-        "episodes": count,
+        "episodes": len(returns),
         "cut": int(cut.sum()),
         "broken": int(result.broken.sum()),
         "info": info,
@@ -70,8 +102,8 @@ def evaluate(args: argparse.Namespace) -> None:
         shares = [float((x > 0).mean()) for x in (returns, returns == 0, -returns)]
         figures |= dict(zip(("won", "drawn", "lost"), shares, strict=True))
         outcome = "returns above 0: {:.1%}, of 0: {:.1%}, below 0: {:.1%}".format(*shares)
-        lines.insert(1, f"Against {args.opponent or opponent}, from every seat, {outcome}.")
-    print(json.dumps(figures) if args.json else "\n".join(lines))
+        lines.insert(1, f"Against {opponent}, from every seat, {outcome}.")
+    return figures, lines
 
 
 def plot(args: argparse.Namespace) -> None:
@@ -94,22 +126,21 @@ def table(args: argparse.Namespace) -> None:
 
 def render(args: argparse.Namespace) -> None:
     """Record an episode."""
-    _, policy, env, playing = _play(args)
-    out = args.out or as_folder(args.folder) / "episode.gif"
+    play, out = to_play(args), args.out or beside(args.folder, "episode.gif")
+    how = {"env_params": play.env_params, "seed": args.episode_seed, "max_steps": args.max_steps}
 
     from purejaxppo.experiments.cache import compilation_cache_on
 
     with compilation_cache_on():
-        episode = purejaxppo.render(policy, out, env=env, seed=args.episode_seed, **playing)
+        episode = purejaxppo.render(play.policy, out, env=play.env, **how)
     cut = ", cut short" if episode.cut else ""
-    played = f"return {episode.episode_return:,.5g} with {policy.manner}"
+    played = f"return {episode.episode_return:,.5g} with {play.policy.manner}"
     print(f"Wrote {out}: {episode.length:,} steps{cut}, {played}.")
 
 
 def export(args: argparse.Namespace) -> None:
     """Write a policy that runs without this package."""
-    read_run(as_folder(args.folder))  # before JAX takes its seconds to load
-    policy = purejaxppo.load_policy(args.folder, seed=args.seed, best=args.best)
+    policy = saved_policy(args)
     if args.agent is not None:
         policy = policy.agent(args.agent)
     elif policy.model.agents > 1:
@@ -131,52 +162,3 @@ def list_environments(args: argparse.Namespace) -> None:
 
 def _compared(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("metric", "labels", "smooth", "step")}
-
-
-def _acting(policy: Any, args: argparse.Namespace) -> Any:
-    return policy.replace(eval_actions=args.eval_actions or policy.eval_actions)
-
-
-def _moved(policy: Any, manifest: Manifest, cfg: Config) -> dict[str, Any]:
-    """The parameters that an extension, such as a curriculum, has taken from where they began."""
-    import numpy as np
-
-    name = policy.origin.name
-    first = {
-        k: cfg.env_params.get(k, manifest.parts.get(f"{name}'s {k}")) for k in policy.env_params
-    }
-    known = (k for k, x in first.items() if isinstance(x, int | float | list))
-    return {
-        k: x.tolist() for k in known if ((x := policy.env_params[k]) != np.array(first[k])).any()
-    }
-
-
-def _play(args: argparse.Namespace) -> tuple[Config, Any, Any, dict[str, Any]]:
-    """The run's config and policy, the environment, and the keywords that say how to play."""
-    cfg, manifest = read_run(as_folder(args.folder), args.trust)
-    policy = purejaxppo.load_policy(args.folder, seed=args.seed, best=args.best, trust=args.trust)
-    # Built-in wrappers around a suite's environment are remembered.
-    remembered = policy.origin.wrappers and "/" in policy.origin.name
-    if args.env is None and "env" in manifest.own_parts and not remembered:
-        raise ValueError(
-            f"{args.folder} was trained in its own environment. Code is never loaded from a run, "
-            "so give it again: --env package.module:Name."
-        )
-    if "randomize" in manifest.own_parts:
-        print(
-            "warning: This plays without the run's `randomize`, on fixed parameters. Change those "
-            "with --env-params, or call evaluate(..., randomize=...) from Python.",
-            file=sys.stderr,
-        )
-    if manifest.seeds > 1 and args.seed is None:
-        print(f"Taking seed {manifest.seed} of {manifest.seeds}; see --seed.", file=sys.stderr)
-
-    # By its name, the training environment gets its parameters from the policy.
-    own = is_own(args.env) and "env" in manifest.own_parts
-    trained_with = {**cfg.env_params, **_moved(policy, manifest, cfg)} if own else {}
-    differing = cfg.eval_env_params if own or args.env in (None, cfg.env) else {}
-    playing = {
-        "max_steps": args.max_steps,
-        "env_params": {**trained_with, **differing, **parameters(args.env_params)},
-    }
-    return cfg, _acting(policy, args), typed_env(args.env) or policy.origin.name, playing

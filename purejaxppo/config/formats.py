@@ -5,6 +5,7 @@ from typing import Any
 
 from purejaxppo.config.config import FIELDS, Config
 
+FORMAT = 3  # of a folder, its checkpoints and its policies
 # What formats 1 and 2 did in place of each setting that they lack.
 _BEFORE_FORMAT_3 = {"eval_actions": "mode", "images": "fixed"}
 # A saved config has every setting of its time. No person writes all of these.

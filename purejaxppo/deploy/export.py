@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 
 from purejaxppo.config.extras import require
+from purejaxppo.deploy.metadata import metadata
 from purejaxppo.deploy.program import Program
 from purejaxppo.files import PathLike, replacing
 from purejaxppo.networks.policy import Policy, check_single
@@ -46,7 +47,7 @@ def export(policy: Policy, out: PathLike, *, action_mask: bool | None = None) ->
         require("onnx", extra="onnx")
         from purejaxppo.deploy.translation import to_onnx
 
-        data = to_onnx(program).SerializeToString()
+        data = to_onnx(program, metadata(policy, program)).SerializeToString()
     else:
         exporter = jax.export.export(jax.jit(program.act), platforms=("cpu", "cuda", "tpu"))
         data = bytes(exporter(*program.arguments).serialize())

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,9 +14,11 @@ from purejaxppo.config.validators import one_of
 from purejaxppo.envs import actions
 from purejaxppo.envs.checks import mask_in
 from purejaxppo.envs.task import EnvSpec
+from purejaxppo.files import PathLike
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.model import Model
 from purejaxppo.networks.network import carry_after, further
+from purejaxppo.networks.policy_files import write_policy
 from purejaxppo.trees import add_axis, is_traced, select, take
 from purejaxppo.types import Array, Outputs, PyTree, Scalars, Steps
 
@@ -70,6 +73,14 @@ class Policy(struct.PyTreeNode):
             raise ValueError(f"There is no agent {number!r}: this policy has {held}.")
         params = jax.tree.map(lambda x: x[int(number)], self.params)
         return self.replace(params=params, model=self.model.for_agents(1))
+
+    def save(self, path: PathLike) -> Path:
+        """Writes one `.npz` file of arrays and plain data, for `load_policy`."""
+        check_single(self, "save")
+        if (path := Path(path).expanduser()).suffix.lower() != ".npz" or path.is_dir():
+            raise ValueError(f"Cannot save to {path}: name a file that ends in .npz.")
+        write_policy(path, self)
+        return path
 
     # One agent's raw observation at a time
 

@@ -11,8 +11,9 @@ from purejaxppo import evaluate, load_policy, make_env, make_learner, resume, ru
 from purejaxppo.config.mappings import BRAX_NAMES
 from purejaxppo.envs.actions import random_action
 from purejaxppo.envs.compiled import CompiledTask
+from purejaxppo.envs.mujoco.constants import changed_model
+from purejaxppo.envs.mujoco.fields import read
 from purejaxppo.envs.registry import names
-from purejaxppo.envs.suites.physics import changed_model, read
 from tests.helpers import KEY, assert_close, assert_same, small
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Brax System")]

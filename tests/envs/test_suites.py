@@ -71,8 +71,8 @@ def test_playground_steps_as_it_does_alone_and_its_physics_can_change():
     same, weightless = jax.jit(jax.vmap(first_obs))(jnp.array([1.0, 0.0]))
     assert_close(same, raw.obs)
     assert not np.allclose(weightless, raw.obs)
-    with pytest.raises(ValueError, match="must be 'jax'"):
-        make_env("playground/PendulumSwingup", impl="warp")
+    with pytest.raises(ValueError, match="one of 'jax', 'warp'"):
+        make_env("playground/PendulumSwingup", impl="cpp")
 
 
 def test_playgrounds_privileged_state_is_for_the_critic_alone():

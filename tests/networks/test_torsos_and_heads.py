@@ -10,7 +10,8 @@ from flax import nnx
 
 from purejaxppo import Agent, export, load_policy, make_learner, resume, run
 from purejaxppo.experiments.saving.parts import as_settings, recorded
-from purejaxppo.experiments.saving.policies import read_policy, write_policy
+from purejaxppo.experiments.saving.policies import read_policy
+from purejaxppo.networks.policy_files import write_policy
 from tests.helpers import KEY, assert_close, assert_same, distance, small
 from tests.toys import Everything, Walk
 
@@ -94,7 +95,7 @@ def test_the_layers_follow_the_settings_and_are_saved(agent, settings, actor, cr
 
     # A new run keeps the network that it starts from, whatever its own config says.
     policy = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shaped_policy(learner))
-    write_policy(tmp_path / "p.npz", small(head_hidden=(2,)), policy.only("actor"))
+    write_policy(tmp_path / "p.npz", policy.only("actor"), small(head_hidden=(2,)))
     assert read_policy(tmp_path / "p.npz", None, agent)[0].model == learner.model
 
 

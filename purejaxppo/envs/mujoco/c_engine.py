@@ -24,6 +24,9 @@ from purejaxppo.envs.mujoco.fields import expanded
 from purejaxppo.types import Array
 
 _KEPT = 32  # batches that wait for their next call
+# The count at which each kind of warning starts. MuJoCo would print a first one, and write it to a
+# file in the working folder. Its reset clears the counts, and then sets the cause's to 1.
+_WARNED = 2
 
 
 def advanced(model: mujoco.MjModel, changes: Mapping[str, Array], data: Data, steps: int) -> Data:
@@ -44,7 +47,8 @@ class _Simulations:
     def __init__(self, model: mujoco.MjModel, names: tuple[str, ...], count: int) -> None:
         self.key = model, names, count
         model = copy.copy(model)
-        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
+        # After a failure, MuJoCo's reset spares it the remaining substeps on what is not finite.
+        model.opt.disableflags &= ~int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)
         self._batch = batch = Batch(model, count, min(count, cores()))
         self._fields = [batch.expand(name) for name in names]
         self._results = [batch.state, *(batch.bind(name) for name in COMPUTED)]
@@ -58,15 +62,14 @@ class _Simulations:
         """From states with their fields, to states with what is computed. A failure gives NaN."""
         batch, counts = self._batch, self._batch.warning[..., 1]
         sound = np.isfinite(rows).all(1)
-        # MuJoCo would print each kind's first warning, and write it to a file in this folder.
-        counts[:] = 1
+        counts[:] = _WARNED
         if (changed := self.changed(rows) & sound).any():
             sound &= self._with_fields(rows[:, batch.nstate :], changed)
         batch.state[:] = rows[:, : batch.nstate]
         step = functools.partial(batch.step, nstep=steps) if steps else batch.forward
         sound &= _succeeded(step, sound, batch)
-        if (warned := counts > 1).any():
-            for kind in np.flatnonzero(warned.any(0)):
+        if (warned := counts != _WARNED).any():
+            for kind in np.flatnonzero((warned & (counts > 0)).any(0)):
                 _warn(mujoco.mjtWarning(kind).name)
             sound &= ~warned.any(1)
         each = [x.reshape(len(rows), -1) for x in self._results]

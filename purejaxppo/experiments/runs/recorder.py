@@ -16,8 +16,8 @@ from purejaxppo.experiments.runs.best import BestPolicies
 from purejaxppo.experiments.saving import checkpoints
 from purejaxppo.experiments.saving.checkpoints import Checkpoint
 from purejaxppo.experiments.saving.folder import BEST_POLICY, EVENTS, METRICS, POLICY, Manifest
-from purejaxppo.experiments.saving.policies import write_policies
 from purejaxppo.experiments.saving.scoring import Scoring, write_scores
+from purejaxppo.networks.policy_files import write_policies
 from purejaxppo.train.scores import Score
 
 

@@ -32,9 +32,10 @@ from purejaxppo.experiments.saving.folder import (
     write_run,
 )
 from purejaxppo.experiments.saving.parts import of_run
-from purejaxppo.experiments.saving.policies import load_policy, write_policy
+from purejaxppo.experiments.saving.policies import load_policy
 from purejaxppo.files import PathLike
 from purejaxppo.networks.policy import Policy
+from purejaxppo.networks.policy_files import write_policy
 from purejaxppo.train.build import Parts, given_parts
 
 
@@ -61,7 +62,7 @@ def run(
         seeds: how many runs to train side by side.
         callbacks: each `(state, metrics)` is called between chunks, and returns True to stop.
         checkpoint_every: in updates. By default there is one each minute, and one at the end.
-        init_policy: a policy, or a run's folder, whose weights and statistics all seeds start from.
+        init_policy: a policy, its file or a run's folder, from which all seeds start.
         wandb: the Weights & Biases project to log to.
         progress: whether to show a progress bar.
         keep_metrics: whether the result holds every update's metrics, as `metrics.csv` does.
@@ -119,5 +120,5 @@ def run(
 def _describe(folder: Path, cfg: Config, manifest: Manifest, init_policy: Policy | None) -> None:
     discard_unstarted(folder)  # what a kill may have left of an earlier attempt
     if init_policy:
-        write_policy(folder / INIT_POLICY, cfg, init_policy)
+        write_policy(folder / INIT_POLICY, init_policy, cfg)
     write_run(folder, cfg, manifest)

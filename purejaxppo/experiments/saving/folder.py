@@ -16,12 +16,11 @@ import filelock
 
 from purejaxppo.config.config import Config
 from purejaxppo.config.files import as_yaml, load_config
+from purejaxppo.config.formats import FORMAT
 from purejaxppo.config.trust import untrusted_config
 from purejaxppo.config.validators import LONG_COUNT, optional, seed_range
 from purejaxppo.files import PathLike, write_text
 from purejaxppo.version import VERSION
-
-FORMAT = 3  # of the folder, its checkpoints and its policies
 
 CONFIG, MANIFEST, METRICS = "config.yaml", "purejaxppo.json", "metrics.csv"
 POLICY, BEST_POLICY, INIT_POLICY = "policy.npz", "best_policy.npz", "init_policy.npz"
@@ -93,6 +92,10 @@ def read_run(folder: Path, trust: bool = False) -> tuple[Config, Manifest]:
     assert manifest is not None
     cfg = load_config(folder / CONFIG)
     return cfg if trust else untrusted_config(cfg), manifest
+
+
+def is_policy_file(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" and not path.is_dir()
 
 
 def is_only_a_policy(folder: Path) -> bool:

@@ -1,7 +1,5 @@
 """Policies on disk. A file describes its own networks, so reading it needs no environment."""
 
-import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -17,10 +15,8 @@ from purejaxppo.arrays import (
     misfits,
     read_archive,
     under,
-    write_archive,
 )
 from purejaxppo.config.config import Config
-from purejaxppo.config.files import as_data
 from purejaxppo.config.formats import saved_config
 from purejaxppo.config.trust import untrusted
 from purejaxppo.config.validators import FLAG
@@ -28,10 +24,11 @@ from purejaxppo.envs.actions import BoxActions, DiscreteActions, MixedActions
 from purejaxppo.envs.task import EnvSpec
 from purejaxppo.experiments.saving.folder import (
     BEST_POLICY,
-    FORMAT,
+    INIT_POLICY,
     POLICY,
     as_folder,
     check_format,
+    is_policy_file,
     read_run,
 )
 from purejaxppo.files import PathLike
@@ -39,7 +36,6 @@ from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.model import Agent, Model
 from purejaxppo.networks.observations import Field, View, fixed_height_axis
 from purejaxppo.networks.policy import Policy
-from purejaxppo.trees import add_axis
 
 
 def load_policy(
@@ -50,14 +46,19 @@ def load_policy(
     agent: Agent | None = None,
     trust: bool = False,
 ) -> Policy:
-    """The policy that a run last saved for `seed`, by default its first seed.
+    """The policy in a file of `policy.save`, or that a run's folder last saved for `seed`.
 
-    `best` takes the one that scored highest under `eval_every`. A run with users' own networks
-    needs them again as `agent`. `trust` lets the folder give its environment any text, which a
-    suite may take for a file or a module.
+    `seed` is by default the run's first, and `best` takes the policy that scored highest under
+    `eval_every`. Users' own networks must be given again as `agent`. `trust` lets the folder give
+    its environment any text, which a suite may take for a file or a module.
     """
     path = (folder := as_folder(folder)) / (BEST_POLICY if best else POLICY)
-    if not path.is_file():
+    if is_policy_file(folder):
+        if best:
+            raise ValueError(f"{folder} is one file: best needs a run's folder to choose from.")
+        if not (path := folder).is_file():
+            raise ValueError(f"There is no file {path}.")
+    elif not path.is_file():
         cfg, _ = read_run(folder)
         if best and cfg.eval_every is None:
             raise ValueError(f"{folder} has no best policy: that needs eval_every in training.")
@@ -65,50 +66,17 @@ def load_policy(
     return read_policy(path, seed, agent, FLAG.apply("trust", trust))[0]
 
 
-def write_policies(
-    path: Path,
-    cfg: Config,
-    model: Model,
-    origin: EnvSpec,
-    seeds: Sequence[int],
-    arrays: Arrays,
-    offered: str | None = None,
-) -> None:
-    """`arrays` are the flattened policies, with a row for each seed."""
-    if model.actor_view.is_dict:  # by default, the environment decided that
-        cfg = cfg.replace(actor_obs=model.actor_view.names)
-    header = {
-        "format": FORMAT,
-        "seeds": list(seeds),
-        "settings": as_data(cfg),
-        "origin": as_data(origin._asdict()),
-        "fields": [field._asdict() for field in model.view.fields],
-        "is_dict": model.actor_view.is_dict,
-        "actions": dataclasses.asdict(model.actions),
-        "agents": model.agents,
-        "own_networks": model.own_parts,
-        "offered": offered,
-    }
-    write_archive(path, header, arrays)
-
-
-def write_policy(path: Path, cfg: Config, policy: Policy, seed: int = 0) -> None:
-    """`cfg` need not be that of its networks: a new run may take only one of them."""
-    arrays = jax.device_get(flattened(add_axis(policy)))
-    own = {"normalize_obs": bool(policy.obs_moments), "normalize_value": bool(policy.value_moments)}
-    cfg = cfg.replace(**own, **policy.model.settings()) if policy.offered else cfg
-    write_policies(path, cfg, policy.model, policy.origin, [seed], arrays, policy.offered)
-
-
 def read_policy(
     path: Path, seed: int | None, agent: Agent | None, trust: bool = False
 ) -> tuple[Policy, Config]:
     header, arrays = read_archive(path)
+    if not (isinstance(header, dict) and header.keys() >= {"format", "seeds", "origin", "fields"}):
+        raise ValueError(f"{path} holds no policy. Give a file that `policy.save` wrote.")
     check_format(path, header)
     seeds = header["seeds"]
     if seed is not None and seed not in seeds:
         held = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"only seed {seeds[0]}"
-        raise ValueError(f"{path.parent} has no seed {seed}: it holds {held}.")
+        raise ValueError(f"{_source(path)} has no seed {seed}: it holds {held}.")
     row = 0 if seed is None else seeds.index(seed)
     arrays = {name: x[row] for name, x in arrays.items()}
     if not trust:
@@ -133,6 +101,11 @@ def lacking_before_format_3(cfg: Config) -> Arrays:
     return {} if cfg.reward_scale is None else {"reward_scale": np.float32(cfg.reward_scale)}
 
 
+def _source(path: Path) -> Path:
+    """As the user named it."""
+    return path.parent if path.name in (POLICY, BEST_POLICY, INIT_POLICY) else path
+
+
 def _field(data: dict[str, Any]) -> Field:
     """Before format 3, bytes were never standardised, and only they had their channels found."""
     pixels = data.get("pixels", False)
@@ -150,7 +123,7 @@ def _model(path: Path, cfg: Config, header: dict[str, Any], agent: Agent) -> Mod
         given = ", ".join(f"{role}=..." for role in own)
         cure = f"from Python, with agent=Agent({given})" if own else "without agent="
         kind = f"its own {' and '.join(own)}" if own else "the default networks"
-        raise ValueError(f"{path.parent} was trained with {kind}: load it {cure}.")
+        raise ValueError(f"{_source(path)} was trained with {kind}: load it {cure}.")
     view = View(tuple(map(_field, header["fields"])), header["is_dict"])
     return Model.build(cfg, agent, view, _actions(header["actions"]), header.get("agents", 1))
 
