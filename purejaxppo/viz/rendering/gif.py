@@ -14,6 +14,7 @@ CAPTION_HEIGHT = 24
 # In milliseconds. Browsers slow a frame below 20 down to 100, and above 100 motion is lost.
 _SHORTEST, _LONGEST = 20, 100
 _PAUSE = 1000  # on the last frame, so that the ending can be seen before the loop starts again
+_COLOURS = 255  # which leaves one for "unchanged"
 _TRAILER = b";"
 _FONT = ImageFont.load_default(14)
 
@@ -28,23 +29,33 @@ def write_gif(file: BinaryIO, episode: Iterable[Frame], painter: Painter) -> Fra
             file.writelines(GifImagePlugin.getheader(frame.quantize(), info={"loop": 0})[0])
         elif frame.size != before.size:
             raise ValueError("The environment's render must return the same shape at every step.")
-        changed = before and ImageChops.difference(before, frame).getbbox()
-        box = changed or (0, 0, *frame.size)
         # A GIF counts in tens of milliseconds. Rounding the clock keeps errors from adding up.
         start, end = (10 * round(step * duration / 10) for step in (moment.step, moment.step + 1))
-        file.writelines(
-            GifImagePlugin.getdata(
-                # The quicker methods shift common colours, and so make the ground flicker.
-                frame.crop(box).quantize(method=Image.Quantize.MEDIANCUT),
-                box[:2],
-                duration=_PAUSE if moment.last else end - start,
-                disposal=1,  # it stays, under the next frame's changes
-                include_color_table=True,
-            )
-        )
+        file.write(_encoded(frame, before, _PAUSE if moment.last else end - start))
         before = frame
     file.write(_TRAILER)
     return moment
+
+
+def _encoded(frame: Image.Image, before: Image.Image | None, duration: int) -> bytes:
+    """The box that holds all the changes, and if they are few, only the pixels that changed."""
+    changes = before and ImageChops.difference(before, frame)
+    box = (changes and changes.getbbox()) or (0, 0, *frame.size)
+    # The quicker methods shift common colours, and so make the ground flicker.
+    indexed = frame.crop(box).quantize(_COLOURS, Image.Quantize.MEDIANCUT)
+    # With disposal 1 a frame stays, under the next one's changes.
+    options = {"duration": duration, "disposal": 1, "include_color_table": True}
+    whole = b"".join(GifImagePlugin.getdata(indexed, box[:2], **options))
+    if changes is None:
+        return whole
+    red, green, blue = changes.crop(box).split()
+    largest = ImageChops.lighter(ImageChops.lighter(red, green), blue)
+    palette = indexed.getpalette() or []
+    clear = len(palette) // 3
+    indexed.putpalette([*palette, 0, 0, 0])
+    indexed.paste(clear, mask=largest.point(lambda change: 255 * (change == 0)))
+    sparse = b"".join(GifImagePlugin.getdata(indexed, box[:2], transparency=clear, **options))
+    return min(whole, sparse, key=len)
 
 
 def _captioned(picture: Image.Image, moment: Frame) -> Image.Image:
