@@ -15,11 +15,11 @@ from PIL import Image, ImageSequence
 
 from purejaxppo import evaluate, make_env, make_learner
 from purejaxppo.viz.rendering import canvas, classic, minatar
-from purejaxppo.viz.rendering.bodies import Bodies
 from purejaxppo.viz.rendering.gif import CAPTION_HEIGHT
 from purejaxppo.viz.rendering.render import render
 from tests.helpers import KEY, assert_close, small
 from tests.toys import Counter, Everything, Walk
+from tests.viz.pixels import pixels_in, pixels_of, place_of
 
 pytestmark = pytest.mark.slow
 
@@ -53,20 +53,9 @@ def counts(path):
     return [int(frame[0, 0, 0]) for frame in frames(path)]
 
 
-def pixels_of(colour, picture):
-    """The (x, y) of each pixel in that colour, with y upwards from the picture's middle."""
-    picture = np.asarray(picture, int)
-    rows, columns = np.nonzero(np.abs(picture - colour).max(axis=-1) < 8)
-    return np.stack([columns - picture.shape[1] / 2, picture.shape[0] / 2 - rows], axis=1)
-
-
-def place_of(colour, picture):
-    return pixels_of(colour, picture).mean(axis=0)
-
-
 def lean(picture):
     """The orange pole's angle, clockwise from upright."""
-    x, y = pixels_of(canvas.ORANGE, picture).T
+    x, y = pixels_in(canvas.ORANGE, picture).T
     return np.arctan(np.polyfit(y, x, 1)[0])
 
 
@@ -325,57 +314,28 @@ def test_a_brax_episode_as_a_gif_and_as_a_page(gif):
     assert page._repr_html_().startswith('<iframe srcdoc="&lt;!DOCTYPE')
 
 
-def at_rest(model):
-    """The links' positions and quaternions."""
-    import mujoco
-
-    data = mujoco.MjData(model)
-    mujoco.mj_kinematics(model, data)
-    return data.xpos[1:].copy(), data.xquat[1:].copy()
-
-
-def coloured(picture):
-    return np.ptp(np.asarray(picture), axis=-1) > 40
+def test_a_playground_episode_shows_the_pole_where_the_state_has_it(gif):
+    name = "playground/CartpoleSwingup"
+    recording = render(untrained(small(env=name)), gif, max_steps=2)
+    first, *_, last = frames(gif)
+    assert len(frames(gif)) == recording.length + 1 == 3
+    # The pole starts hanging down, where the model's own pose has it upright.
+    assert pixels_in(canvas.ORANGE, first)[:, 1].mean() < -10
+    assert len(pixels_in(canvas.ORANGE, last)) > 100
 
 
-def test_every_brax_body_fills_its_picture_and_the_camera_follows_those_that_travel():
-    from purejaxppo.envs.suites import brax
+def test_only_what_changed_is_stored_and_each_frame_is_still_whole(counter, gif):
+    noise = np.random.default_rng(0).integers(0, 4, (240, 240, 3), np.uint8) * 60
 
-    fixed = {"inverted_pendulum", "inverted_double_pendulum", "reacher", "pusher"}
-    for name in sorted(set(brax.names()) - {"fast"}):
-        model = make_env(f"brax/{name}").env.sys.mj_model
-        bodies, (positions, quaternions) = Bodies(model), at_rest(model)
-        first = bodies.draw(positions, quaternions)
-        body = coloured(first)
-        assert body.sum() == body[5:-5, 5:-5].sum() > 500, name
+    class Marked(Counter):
+        def render(self, state):
+            pixels = noise.copy()
+            pixels[0, state] = pixels[-1, -1 - state] = 255
+            return pixels
 
-        far = bodies.draw(np.add(positions, (50.3, 0, 0)), quaternions)
-        if name in fixed:
-            assert not coloured(far).any(), name
-        else:
-            assert (coloured(far) != body).sum() < body.sum() / 20, name
-            assert (np.asarray(far) != first).any(axis=-1).mean() > 0.1, name  # the ground moved
-            assert coloured(bodies.draw(np.add(positions, (0, 0, 9)), quaternions)).sum() > 500
-
-
-@pytest.mark.parametrize(
-    ("geom", "share"),
-    [
-        ('type="box" size=".3 .01 .3"', 1),
-        ('type="cylinder" size=".3 .01" euler="90 0 0"', np.pi / 4),
-        ('type="ellipsoid" size=".3 .01 .3"', np.pi / 4),
-    ],
-)
-def test_each_solid_has_its_outline_and_hides_what_is_behind_it(geom, share):
-    import mujoco
-
-    model = mujoco.MjModel.from_xml_string(
-        f'<mujoco><worldbody><body><joint axis="0 1 0"/><geom {geom}/></body>'
-        '<body pos="0 .2 0"><joint axis="0 1 0"/><geom size=".1"/></body></worldbody></mujoco>'
-    )
-    positions, quaternions = at_rest(model)
-    picture = Bodies(model).draw(positions, quaternions)
-    body = np.argwhere(coloured(picture))
-    assert_close(len(body) / np.prod(np.ptp(body, axis=0) + 1), share, atol=0.05)
-    assert not len(pixels_of(canvas.RED, picture))
-    assert len(pixels_of(canvas.RED, Bodies(model).draw(-positions, quaternions))) > 100
+    render(counter, gif, env=Marked(), max_steps=1)
+    short = gif.stat().st_size
+    render(counter, gif, env=Marked())
+    assert gif.stat().st_size < 1.2 * short
+    for step, frame in enumerate(frames(gif)):
+        assert_close(frame[:-CAPTION_HEIGHT].astype(int), Marked().render(step), atol=8)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,7 +16,9 @@ from purejaxppo.envs.wrapper import Wrapper
 from purejaxppo.train.collectors.base import Frame
 from purejaxppo.types import PyTree
 from purejaxppo.viz.rendering import classic, minatar
-from purejaxppo.viz.rendering.bodies import Bodies
+
+if TYPE_CHECKING:
+    import mujoco
 
 _DEFAULT_SECONDS = 0.05
 _LEAST_WIDTH = 240  # room for the caption
@@ -42,19 +44,53 @@ def as_drawn(env: Any, frames: Iterator[Frame]) -> tuple[Any, Iterator[Frame]]:
 def painter_for(env: Any) -> Painter:
     painter = None
     if (physics := physics_of(env)) is not None:
-        bodies = Bodies(physics.sys.mj_model)
-        painter = Painter(lambda now: bodies.draw(*pose_of(now)), float(physics.dt))
+        painter = _brax_painter(physics)
     elif isinstance(env, Adapter) and env.name.startswith("gymnax/"):
         painter = _gymnax_painter(env)
     elif _offers_render(env):
         painter = _own_painter(env, lambda state: state)
+    elif (task := _playground_task(env)) is not None:
+        painter = mujoco_painter(task.mj_model, float(task.dt))
     if painter is None:
         raise ValueError(
             f"The environment {name_of(env)} has no picture. There are pictures of gymnax's "
-            "classic control and MinAtar, and of brax's bodies. For your own environment, add a "
-            "method render(state) that returns a uint8 array of shape (height, width, 3)."
+            "classic control and MinAtar, and of brax and Playground. For your own environment, "
+            "add a method render(state) that returns a uint8 array of shape (height, width, 3)."
         )
     return painter
+
+
+def mujoco_painter(model: "mujoco.MjModel", seconds: float) -> Painter:
+    """For states that hold the model's data: the first node that has `qpos`, as `mjx.Data` does."""
+    import mujoco
+
+    from purejaxppo.viz.rendering.bodies import Bodies
+
+    bodies, data = Bodies(model), mujoco.MjData(model)
+
+    def holds_physics(node: Any) -> bool:
+        return hasattr(node, "qpos")
+
+    def draw(now: Instance) -> Image.Image:
+        nodes = jax.tree.leaves(now.state, is_leaf=holds_physics)
+        physics = next(filter(holds_physics, nodes), None)
+        if physics is None:
+            raise ValueError(
+                "The state cannot be drawn, because nothing in it has the attribute qpos. Keep the "
+                "mjx.Data in the state, or give the environment a method render(state)."
+            )
+        for name in ("qpos", "mocap_pos", "mocap_quat") if model.nmocap else ("qpos",):
+            value, place = np.asarray(getattr(physics, name)), getattr(data, name)
+            if value.shape != place.shape:
+                raise ValueError(
+                    f"The state cannot be drawn: its {name} has the shape {value.shape}, and the "
+                    f"model's has {place.shape}."
+                )
+            place[:] = value
+        mujoco.mj_kinematics(model, data)
+        return bodies.draw(data.xpos[1:], data.xquat[1:])
+
+    return Painter(draw, seconds)
 
 
 def physics_of(env: Any) -> Any:
@@ -68,6 +104,20 @@ def pose_of(instance: Instance) -> tuple[np.ndarray, np.ndarray]:
     """The positions [links, 3] and quaternions [links, 4] of a brax body."""
     links = instance.state.inner.pipeline_state.x
     return np.array(links.pos), np.array(links.rot)
+
+
+def _playground_task(env: Any) -> Any:
+    """Told by its model, since one that a user passes in has no suite in its name."""
+    task = getattr(env, "env", None) if isinstance(env, Adapter) else None
+    return task if hasattr(task, "mjx_model") else None
+
+
+def _brax_painter(physics: Any) -> Painter:
+    """Two of brax's backends move each link freely, so the joints' angles do not place them."""
+    from purejaxppo.viz.rendering.bodies import Bodies  # it imports MuJoCo
+
+    bodies = Bodies(physics.sys.mj_model)
+    return Painter(lambda now: bodies.draw(*pose_of(now)), float(physics.dt))
 
 
 def _gymnax_painter(adapter: Any) -> Painter | None:
