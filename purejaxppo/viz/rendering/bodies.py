@@ -70,7 +70,9 @@ class Bodies:
         return Faces(*(np.concatenate(each, axis=-1) for each in columns)) if placed else None
 
     def _picture(self, faces: Faces, camera: Camera) -> Image.Image:
-        corners = np.tensordot(camera.projection, faces.corners - camera.eye[:, None, None], 1)
+        # A matrix product this large would wake BLAS's threads, which cost more than they save.
+        offsets = faces.corners - camera.eye[:, None, None]
+        corners = np.einsum("ij,jkn->ikn", camera.projection, offsets)
         unit = NEAREST * _NEAR * camera.radius  # nearness times depth
         scales = np.broadcast_to(unit * (1 + 2e-5 * faces.ranks), corners.shape[1:])
         nearness, marks = rasterise(corners, scales, faces.marks, FINE_SIZE, faces.striped)

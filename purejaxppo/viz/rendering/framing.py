@@ -55,7 +55,8 @@ class Framing:
         camera, low, high = self.camera, points.min(axis=0), points.max(axis=0)
         if not self._first_radius:
             own = 0.68 * float(np.linalg.norm(high - low))
-            reaches = 1.2 * np.linalg.norm(goals - centre, axis=1)
+            offsets = np.abs((goals - centre) @ camera.axes[:2].T)
+            reaches = 1.4 * (offsets * (SIZE[1] / SIZE[0], 1)).max(axis=1)
             camera.target = (low + high) / 2
             camera.radius = reaches[reaches < _WIDEST * own].max(initial=own)
         # Height is followed only to keep the body in view, so that jumps and falls show.
