@@ -103,6 +103,7 @@ class Report(struct.PyTreeNode):
         episode_length_sum: their lengths, added up.
         episode_info_sum: their sums of each `info`, added up.
         episode_count: how many they were.
+        terminated_sum: how many of them terminated. The others were truncated.
         env_errors: the steps at which a simulator failed.
         info: the mean of each `info` over the steps. `Metrics` adds what the update reports.
     """
@@ -111,6 +112,7 @@ class Report(struct.PyTreeNode):
     episode_length_sum: Array
     episode_info_sum: Scalars
     episode_count: Array
+    terminated_sum: Array
     env_errors: Array
     info: Scalars
 
@@ -165,7 +167,7 @@ class Outputs(struct.PyTreeNode):
 class Metrics(Report):
     """One update's metrics, with those of `Report`. `make_train` stacks them along a first axis.
 
-    The first five and `grad_norm` are means over the minibatches, each taken before its step.
+    The first five and the norms are means over the minibatches, each taken before its step.
 
     Attributes:
         policy_loss: the clipped surrogate's loss.
@@ -175,8 +177,12 @@ class Metrics(Report):
         clip_fraction: the share of samples with |ρ - 1| > `clip_eps`.
         explained_variance: of the value targets, by the rollout's values.
         grad_norm: the gradient's norm before clipping.
+        actor_grad_norm: that of the actor's parameters, which include a shared torso.
+        critic_grad_norm: that of the critic's. Each is None if a user's rule does not report it.
         lr: the learning rate that the update began with.
         action_std: for a Box, the mean deviation on the unit scale, and otherwise None.
+        action_saturation: the share of a Box's bounded components that were at a bound, or within
+            0.01 of it on the unit scale. None if no component has a bound.
         diverged: true from the update on at which the run broke.
     """
 
@@ -187,8 +193,11 @@ class Metrics(Report):
     clip_fraction: Array
     explained_variance: Array
     grad_norm: Array
+    actor_grad_norm: Array | None
+    critic_grad_norm: Array | None
     lr: Array
     action_std: Array | None
+    action_saturation: Array | None
     diverged: Array
 
     @property
@@ -202,13 +211,23 @@ class Metrics(Report):
         return self._per_episode(self.episode_length_sum)
 
     @property
+    def terminated_fraction(self) -> Array:
+        """The share of them that the task itself ended; NaN where none ended."""
+        return self._per_episode(self.terminated_sum)
+
+    @property
+    def truncated_fraction(self) -> Array:
+        """The share of them that a limit cut short; NaN where none ended."""
+        return self._per_episode(self.episode_count - self.terminated_sum)
+
+    @property
     def episode_info(self) -> Scalars:
         """For each name, the mean of their sums of `TimeStep.info[name]`; NaN where none ended."""
         return {name: self._per_episode(total) for name, total in self.episode_info_sum.items()}
 
     def __repr__(self) -> str:
         """The names that users read, without their values."""
-        names = ["episode_return", "episode_length"]
+        names = ["episode_return", "episode_length", "terminated_fraction", "truncated_fraction"]
         names += [f"episode_info[{name!r}]" for name in self.episode_info_sum or ()]
         fields = {k: x for k, x in vars(self).items() if not k.endswith("_sum") and k != "info"}
         names += [name for name, x in fields.items() if x is not None]

@@ -21,6 +21,8 @@ from purejaxppo.types import Array, Batch, Outputs, PyTree, Scalars
 LossTerm = Callable[[PyTree, Batch, Outputs, Array], tuple[Array, Mapping[str, Array]]]
 
 STANDARD_METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
+NETWORK_NORMS = {"actor": "actor_grad_norm", "critic": "critic_grad_norm"}
+GRAD_NORMS = ("grad_norm", *NETWORK_NORMS.values())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +61,7 @@ class LossTerms:
         """extra_coef · extra_loss."""
         assert self.extra_loss is not None
         loss, metrics = checked_loss("extra_loss", self.extra_loss(params, batch, outputs, key))
-        if clash := set(metrics) & {*STANDARD_METRICS, "grad_norm", "lr"}:
+        if clash := set(metrics) & {*STANDARD_METRICS, *GRAD_NORMS, "lr"}:
             raise ValueError(f"extra_loss reports {sorted(clash)}, a standard name: rename it.")
         return settings.get("extra_coef", 1.0) * loss, {"extra_loss": loss, **metrics}
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import optax
 
 from purejaxppo.algorithms.kl_control import Schedule, within_adaptive_range
+from purejaxppo.algorithms.loss_terms import NETWORK_NORMS
 from purejaxppo.config.config import Config
 from purejaxppo.types import Array, PyTree, Scalars
 
@@ -67,8 +68,8 @@ class Optimizer:
 
     def step(
         self, params: PyTree, state: OptimizerState, grads: PyTree, settings: Scalars, anneal: Array
-    ) -> tuple[PyTree, OptimizerState, Array]:
-        """θ ← θ + Adam(g · min(1, max_grad_norm / ‖g‖)). Also gives ‖g‖."""
+    ) -> tuple[PyTree, OptimizerState, Scalars]:
+        """θ ← θ + Adam(g · min(1, max_grad_norm / ‖g‖)). Also gives ‖g‖, and each network's."""
         rates = learning_rates(settings, anneal, state.schedule.factor)
         params, states, norms = dict(params), dict(state.optimizer), []
         for group, keys in self.groups.items():
@@ -81,7 +82,13 @@ class Optimizer:
             transform = self._transform(rates[group], settings)
             updates, states[group] = transform.update(gradient, states[group], own)
             params |= optax.apply_updates(own, updates)
-        return params, state._replace(optimizer=states), functools.reduce(jnp.hypot, norms)
+        reported = {"grad_norm": functools.reduce(jnp.hypot, norms)} | self._network_norms(grads)
+        return params, state._replace(optimizer=states), reported
+
+    def _network_norms(self, grads: PyTree) -> Scalars:
+        """Of those that it steps. XLA reuses the sums of squares that the groups' norms took."""
+        roles = [key for keys in self.groups.values() for key in keys if key in NETWORK_NORMS]
+        return {NETWORK_NORMS[role]: optax.tree.norm(grads[role]) for role in roles}
 
     def _transform(self, rate: Any, settings: Mapping[str, Any]) -> optax.GradientTransformation:
         return self.custom(rate) if self.custom else optax.adam(rate, eps=settings["adam_eps"])

@@ -83,8 +83,8 @@ class PPO:
             grads, metrics = self.gradient(objective, params, minibatch, own.keys)
             if "adaptive_kl" in settings:
                 state = state._replace(schedule=state.schedule.adapted(metrics["kl"], settings))
-            params, state, norm = self.optimizer.step(params, state, grads, settings, anneal)
-            totals = Totals.of(metrics | {"grad_norm": norm}, minibatch.mask)
+            params, state, norms = self.optimizer.step(params, state, grads, settings, anneal)
+            totals = Totals.of(metrics | norms, minibatch.mask)
             return TrainState(params, state, stopped), totals
 
         epoch: Epoch = functools.partial(scan, gradient_step)

@@ -44,7 +44,8 @@ class TRPO(PPO):
 
         params = {**params, "actor": unravel(new)}
         params, state, fitted = super().update(params, state, batch, context)
-        own = {"grad_norm": jnp.linalg.norm(gradient), "kl": after.kl, "step_fraction": fraction}
+        norms = dict.fromkeys(("grad_norm", "actor_grad_norm"), jnp.linalg.norm(gradient))
+        own = norms | {"kl": after.kl, "step_fraction": fraction}
         return params, state, {**after.metrics, **fitted, **own}
 
     def descended(self, loss: Loss) -> tuple[Array, Scalars]:

@@ -22,10 +22,12 @@ from purejaxppo.maths.distributions import (
     SquashedGaussian,
 )
 from purejaxppo.speed.keys import derive
+from purejaxppo.speed.sums import sum_last
 from purejaxppo.types import Array, PyTree
 
 # Environments also write "no bound" as the largest float32.
 _UNBOUNDED = 1e30
+_NEAR = 0.01  # to a bound, on the unit scale. Neither tanh nor a Beta ever reaches one
 _MOST_CHOICES = 1024  # for each entry of a Box of whole numbers
 
 
@@ -196,6 +198,17 @@ def for_env(actions: Actions, dist: Any, sample: Array, bounds: Any) -> PyTree:
     return _joined(actions, unit, choices, bounds)
 
 
+def saturation(dist: Any, sample: Array, low: Array, high: Array) -> Array:
+    """For each sample of `dist`, the share of its Box's bounded components that are at a bound."""
+    unit = dist.box.unit(dist.apart(sample)[0]) if isinstance(dist, Mixed) else dist.unit(sample)
+    below, above = low > -_UNBOUNDED, high < _UNBOUNDED
+    # With one bound, the unit scale is the environment's own.
+    first, last = jnp.where(below & above, -1.0, low), jnp.where(below & above, 1.0, high)
+    counted = (below | above) & (low < high)
+    at_bound = counted & ((unit <= first + _NEAR) | (unit >= last - _NEAR))
+    return sum_last(at_bound.astype(jnp.float32)) / jnp.maximum(counted.sum(), 1)
+
+
 def random_action(actions: Actions, key: Array, rows: int, mask: Any, bounds: Any) -> PyTree:
     """[rows, ...], uniform over the legal choices, and over a Box's unit scale."""
     box, discrete = actions.box, actions.discrete
@@ -252,6 +265,12 @@ def read_action_space(space: Any) -> Actions:
 
 def _is_continuous(space: Any) -> bool:
     return hasattr(space, "low") and jnp.issubdtype(space.dtype, jnp.floating)
+
+
+def has_a_bound(space: Any) -> bool:
+    """Whether any component of its Boxes has a finite one."""
+    ends = (end for x in _leaves(space) if _is_continuous(x) for end in (x.low, x.high))
+    return any((np.abs(np.asarray(end, float)) < _UNBOUNDED).any() for end in ends)
 
 
 def bounds_of(space: Any) -> tuple[Array, Array] | None:

@@ -72,8 +72,8 @@ def epochs(
         params, state, stopped = before
         minibatch = take_minibatch(batch, own.samples, objective.policy.model.recurrent)
         grads, metrics = gradient(objective, params, minibatch, own.keys)
-        params, state, norm = _OPTIMIZER.step(params, state, grads, objective.settings, anneal)
-        return TrainState(params, state, stopped), metrics | {"grad_norm": norm}
+        params, state, norms = _OPTIMIZER.step(params, state, grads, objective.settings, anneal)
+        return TrainState(params, state, stopped), metrics | norms
 
     def epoch(before: TrainState, now: tuple[Plan, Array]) -> tuple[TrainState, Scalars]:
         own, number = now

@@ -9,7 +9,7 @@ import numpy as np
 
 from purejaxppo import devices
 from purejaxppo.algorithms.loss import Objective, loss_keys
-from purejaxppo.algorithms.loss_terms import STANDARD_METRICS
+from purejaxppo.algorithms.loss_terms import GRAD_NORMS, STANDARD_METRICS
 from purejaxppo.algorithms.optimizer import Optimizer, OptimizerState
 from purejaxppo.algorithms.ppo import PPO, Plan, TrainState
 from purejaxppo.algorithms.scaling import with_standard_advantages
@@ -81,7 +81,7 @@ class NativePPO(PPO):
         each_step = jax.ShapeDtypeStruct((epochs, minibatches), jnp.float32)
         totals = {
             "samples": each_step,
-            "metrics": dict.fromkeys((*_METRICS, "grad_norm"), each_step),
+            "metrics": dict.fromkeys((*_METRICS, *GRAD_NORMS), each_step),
         }
         found = self.library.call(
             "epochs",

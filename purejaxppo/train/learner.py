@@ -72,7 +72,7 @@ class Learner(Setup):
             update=state.update + 1,
             diverged=state.diverged | has_diverged(params, found, rollout),
         )
-        metrics = as_metrics(rollout.report, estimates, found, state.diverged)
+        metrics = as_metrics(self.task, state, rollout.report, estimates, found)
         state = self.hooks.on_update(state, metrics, self.set)
         # A run that has diverged keeps the last that it learned while it was finite.
         return state.replace(**select(state.diverged, learned, state.learned())), metrics

@@ -2,13 +2,19 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
-from purejaxppo.algorithms.loss_terms import STANDARD_METRICS, scalars
+from purejaxppo.algorithms.loss_terms import GRAD_NORMS, STANDARD_METRICS, scalars
 from purejaxppo.algorithms.update_rule import Context
+from purejaxppo.envs.actions import has_a_bound, saturation
+from purejaxppo.envs.task import Task
 from purejaxppo.maths.statistics import count, explained_variance, masked_mean
+from purejaxppo.train.state import State
 from purejaxppo.trees import all_finite
 from purejaxppo.types import Array, Batch, Metrics, PyTree, Report, Rollout, Scalars, fields_of
+
+_FROM_THE_RULE = (*STANDARD_METRICS, *GRAD_NORMS, "lr")
 
 
 def completed(found: Scalars, params: PyTree, batch: Batch, context: Context) -> Scalars:
@@ -25,17 +31,28 @@ def has_diverged(params: PyTree, found: Scalars, rollout: Rollout) -> Array:
     return ~all_finite((params, losses)) | (count(rollout.valid) == 0)
 
 
-def as_metrics(report: Report, batch: Batch, found: Scalars, diverged: Array) -> Metrics:
+def as_metrics(task: Task, state: State, report: Report, batch: Batch, found: Scalars) -> Metrics:
     """What has no field of its own goes into `info`."""
-    named: dict[str, Any] = {name: found[name] for name in (*STANDARD_METRICS, "grad_norm", "lr")}
+    named: dict[str, Any] = {name: found.get(name) for name in _FROM_THE_RULE}
     info = {name: x for name, x in found.items() if name not in named}
     if clash := set(info) & set(report.info):
         raise ValueError(f"Both the environment and the update report {sorted(clash)}: rename one.")
-    std = batch.dist.std().mean(-1) if hasattr(batch.dist, "std") else None
     return Metrics(
         **fields_of(report.replace(info=report.info | info), Report),
         **named,
         explained_variance=explained_variance(batch.value, batch.target, batch.mask),
-        action_std=None if std is None else masked_mean(std, batch.mask),
-        diverged=diverged,
+        **masked_mean(_of_actions(task, state.env_params, batch), batch.mask),
+        diverged=state.diverged,
     )
+
+
+def _of_actions(task: Task, env_params: Scalars, batch: Batch) -> dict[str, Array | None]:
+    """The figures of a Box, for each sample."""
+    with jax.ensure_compile_time_eval():  # an environment may compute its bounds with JAX
+        box = task.actions.box
+        is_limited = box and (box.bounded or has_a_bound(task.env.action_space))
+    dist, bounds = batch.dist, task.bounds(env_params) if is_limited else None
+    return {
+        "action_std": dist.std().mean(-1) if hasattr(dist, "std") else None,
+        "action_saturation": saturation(dist, batch.action, *bounds) if bounds else None,
+    }

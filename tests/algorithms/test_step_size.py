@@ -30,11 +30,11 @@ def test_gradients_are_clipped_by_the_norm_of_their_group(groups, expected):
         dict.fromkeys(("actor", "critic"), jnp.zeros(())),
     )
     grads, rates = {"actor": 3.0, "critic": 4.0}, {"lr": 1.0, "critic_lr": 10.0}
-    params, _, norm = optimizer.step(
+    params, _, norms = optimizer.step(
         zeros, optimizer.init(zeros), grads, rates | {"max_grad_norm": 0.5}, 1.0
     )
     assert_close(-jnp.array(list(params.values())), expected)
-    assert_close(norm, 5)
+    assert_close(norms, {"grad_norm": 5, "actor_grad_norm": 3, "critic_grad_norm": 4})
 
 
 def test_each_run_stops_on_its_own_and_then_nothing_moves():
@@ -46,7 +46,8 @@ def test_each_run_stops_on_its_own_and_then_nothing_moves():
         plain = trained(cfg.replace(update_epochs=epochs), env=Walk())
         assert_close(run_of(outs.state.params, run), plain.state.params)
         assert_close(run_of(outs.state.rule_state, run), plain.state.rule_state)
-        assert_close(outs.metrics.value_loss[run], plain.metrics.value_loss)
+        for name in ("value_loss", "actor_grad_norm", "critic_grad_norm"):
+            assert_close(getattr(outs.metrics, name)[run], getattr(plain.metrics, name))
 
 
 def test_the_stop_comes_at_one_and_a_half_times_the_target():

@@ -69,6 +69,8 @@ def test_an_update_is_the_step_that_the_explicit_fisher_matrix_gives():
     assert_close(ravel_pytree(new.params["actor"])[0], old + step, atol=2e-4)
     assert_close(metrics.info["kl"], kl(old + step), atol=1e-5)
     assert metrics.approx_kl > 1e-3  # taken after the step
+    assert_close(metrics.actor_grad_norm, np.linalg.norm(jax.grad(surrogate)(old)))
+    assert 0 < metrics.critic_grad_norm != metrics.actor_grad_norm
 
 
 @pytest.mark.parametrize("space", ["discrete", "box"])

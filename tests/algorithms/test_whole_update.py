@@ -151,6 +151,7 @@ class PlainPPO:
                 minibatch = [x[index] for x in columns]
                 grads, m = jax.grad(self.loss, has_aux=True)(self.params, old, *minibatch)
                 self.descend(grads, m.pop("kl"))
+                m |= {f"{role}_grad_norm": np.linalg.norm(flat(grads[role])) for role in self.adam}
                 records.append(m | {"grad_norm": np.linalg.norm(flat(grads))})
                 sizes.append(len(index[0]))
 
@@ -205,6 +206,11 @@ def test_two_updates_match_the_plain_version(case):
 
         assert_close(state.params, plain.params, atol=1e-4)
         assert_close({name: getattr(metrics, name) for name in expected}, expected, 1e-4, 1e-3)
+        ended = rollout.valid & (rollout.terminated | rollout.truncated)
+        assert_close(metrics.terminated_fraction, rollout.terminated[ended].mean())
+        assert_close(metrics.truncated_fraction, rollout.truncated[ended].mean())
+        if space == "box":
+            assert_close(metrics.action_saturation, (np.abs(rollout.action) >= 0.99).mean())
         assert rollout.truncated.any()
         assert rollout.valid.all() == (faults == 0)
     assert distance(state.params, first.params) > 0.01

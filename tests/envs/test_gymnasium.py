@@ -128,6 +128,7 @@ def test_staggered_episodes_are_cut_and_not_counted():
     metrics = quiet(cfg, env=Clock).metrics
     assert_same(metrics.episode_count, [1, 4])
     assert_same(metrics.episode_length, [8, 8])
+    assert_same(metrics.truncated_fraction, [1, 1])
 
 
 def test_it_learns_from_each_kind_of_observation_under_masks():

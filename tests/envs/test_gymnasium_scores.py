@@ -73,6 +73,7 @@ def test_a_wrapper_that_ends_episodes_at_each_life_does_not_cut_the_score(is_rea
     policy, rollout = collected(small(num_steps=12), env)
     assert_same(rollout.terminated[:, 0], [False, True] * 6)
     assert (rollout.report.episode_count, rollout.report.episode_return_sum) == (8, 8 * 300)
+    assert rollout.report.terminated_sum == 8  # games, and not lives
     result = evaluate(policy, env, KEY, num_episodes=9)
     assert_same((result.returns, result.lengths), (300, 6))
 

@@ -58,7 +58,8 @@ def test_three_seeds_of_five_updates_are_fifteen_labelled_rows(three):
     ]
     own = rows[rows.seed == 8]
     assert_same(own.value_loss.to_numpy(np.float32), three.metrics.value_loss[1])
-    assert_close(own.episode_return.to_numpy(), three.metrics.episode_return[1])
+    for name in ("episode_return", "terminated_fraction", "truncated_fraction"):
+        assert_close(own[name].to_numpy(), getattr(three.metrics, name)[1])
     first, second = three.evals.returns[1].mean(-1)
     assert_close(own.eval_return.to_numpy(), [np.nan, first, np.nan, second, np.nan], nan=True)
 
@@ -70,6 +71,8 @@ def test_tensorboard_reads_the_same_figures_under_cleanrls_names(three):
         "charts/learning_rate": "lr",
         "losses/value_loss": "value_loss",
         "losses/clipfrac": "clip_fraction",
+        "losses/critic_grad_norm": "critic_grad_norm",
+        "charts/terminated_fraction": "terminated_fraction",
         "eval/episodic_return": "eval_return",
     }
     for tag, column in names.items():

@@ -121,6 +121,7 @@ def test_a_rollouts_report_covers_all_devices():
     learner = make_learner(small(num_envs=8, num_devices=4), env=Walk())
     _, rollout = jax.jit(lambda key: learner.collect(learner.init(key)))(KEY)
     assert rollout.report.episode_count == (rollout.terminated | rollout.truncated).sum() > 0
+    assert rollout.report.terminated_sum == rollout.terminated.sum() > 0
 
 
 def test_seeds_spread_over_devices_are_the_runs_that_they_would_be_alone():

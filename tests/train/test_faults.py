@@ -96,7 +96,10 @@ def test_a_rare_large_reward_soon_has_its_whole_weight_in_the_moments():
 @pytest.mark.parametrize(("low", "high", "best"), [(3, np.inf, 4.5), (-np.inf, -20, -21.5)])
 def test_a_box_with_one_bound_starts_inside_it(low, high, best):
     env = Bandit(lambda _, action: -jnp.square(action - best).sum(), Box(low, high, (1,)))
-    assert_close(trained(probe(), env=env).policy.act([1.0])[0], [best], 0.1)
+    out = trained(probe(), env=env)
+    assert_close(out.policy.act([1.0])[0], [best], 0.1)
+    # The first mean is two deviations inside, which leaves 2.3% of a Gaussian beyond the bound.
+    assert_close(out.metrics.action_saturation[0], 0.023, 0.02)
 
 
 class Resting:

@@ -99,6 +99,7 @@ def test_self_play_solves_a_small_game_and_reports_each_player():
     assert moves == [1, 0, 1]
     info = out.metrics.episode_info
     assert info["return_0"][-1] == -info["return_1"][-1] > 0.8
+    assert_same(out.metrics.terminated_fraction, 1)  # once for a game, and not for each player
     # From the first seat it always wins. From the second it needs the other's mistake.
     assert_same(out.evals.returns[0, ::2], 1)
     assert 0 < out.evals.returns[0, 1::2].mean() < 1

@@ -146,12 +146,14 @@ def test_an_own_update_rule_replaces_ppo():
             ).mean()
 
         params = jax.tree.map(lambda x, g: x - context.lr * g, params, jax.grad(loss)(params))
-        return params, calls + 1, {"calls": calls}
+        return params, calls + 1, {"calls": calls, "actor_grad_norm": 7}
 
     cfg = probe(20, lr=0.5)
     out = trained(cfg, env=MATCH, update_rule=(lambda params: jnp.int32(0), update))
     assert out.metrics.episode_return[-1] > 0.9
     assert_same(out.metrics.info["calls"], jnp.arange(20))
+    assert_same(out.metrics.actor_grad_norm, [7] * 20)
+    assert out.metrics.critic_grad_norm is None
     assert out.metrics.entropy[-1] < 0.2 < out.metrics.entropy[0]
     assert_close(
         out.policy.params["critic"], make_learner(cfg, env=MATCH).init(KEY).params["critic"]

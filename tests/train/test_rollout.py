@@ -38,6 +38,7 @@ def test_termination_wins_where_both_flags_are_set():
     _, _, rollout = collected(small(), env=Counter(ends_by=("terminated", "truncated")))
     assert rollout.terminated[3].all()
     assert not rollout.truncated.any()
+    assert rollout.report.terminated_sum == rollout.report.episode_count == 8
 
 
 def test_episodes_span_updates_and_an_update_without_one_has_no_mean():
@@ -46,6 +47,8 @@ def test_episodes_span_updates_and_an_update_without_one_has_no_mean():
     assert_same(metrics.episode_count, [0, 0, 4, 0])
     assert_same(metrics.episode_return, [np.nan, np.nan, 10, np.nan], nan=True)
     assert_same(metrics.episode_length, [np.nan, np.nan, 20, np.nan], nan=True)
+    assert_same(metrics.terminated_fraction, [np.nan, np.nan, 0, np.nan], nan=True)
+    assert_same(metrics.truncated_fraction, [np.nan, np.nan, 1, np.nan], nan=True)
     assert_same(metrics.info["steps"], [1, 1, 1, 1])
 
 

@@ -25,7 +25,7 @@ def test_metrics_have_one_value_for_each_update_at_any_width(train):
     out = train(KEY)
     assert {x.shape for x in jax.tree.leaves(out.metrics)} == {(4,)}
     assert out.evals is None
-    assert out.metrics.action_std is None
+    assert out.metrics.action_std is out.metrics.action_saturation is None
     wide = jax.eval_shape(make_train(CFG.replace(num_envs=256, total_timesteps=8192)), KEY)
     assert jax.tree.map(jnp.shape, wide.metrics) == jax.tree.map(jnp.shape, out.metrics)
 

@@ -15,6 +15,8 @@ _TAGS = {
     "episode_return": "charts/episodic_return",
     "episode_length": "charts/episodic_length",
     "episode_count": "charts/episode_count",
+    "terminated_fraction": "charts/terminated_fraction",
+    "truncated_fraction": "charts/truncated_fraction",
     "policy_loss": "losses/policy_loss",
     "value_loss": "losses/value_loss",
     "entropy": "losses/entropy",
@@ -22,8 +24,11 @@ _TAGS = {
     "clip_fraction": "losses/clipfrac",
     "explained_variance": "losses/explained_variance",
     "grad_norm": "losses/grad_norm",
+    "actor_grad_norm": "losses/actor_grad_norm",
+    "critic_grad_norm": "losses/critic_grad_norm",
     "lr": "charts/learning_rate",
     "action_std": "charts/action_std",
+    "action_saturation": "charts/action_saturation",
     "env_errors": "charts/env_errors",
     "diverged": "charts/diverged",
 }
@@ -40,6 +45,8 @@ def as_columns(metrics: Metrics) -> Columns:
         means = {
             "episode_return": metrics.episode_return_sum / count,
             "episode_length": metrics.episode_length_sum / count,
+            "terminated_fraction": metrics.terminated_sum / count,
+            "truncated_fraction": (count - metrics.terminated_sum) / count,
         } | {f"episode_info/{name}": x / count for name, x in metrics.episode_info_sum.items()}
     named = {name: means[name] if name in means else getattr(metrics, name) for name in _TAGS}
     named["diverged"] = metrics.diverged.astype(np.int32)

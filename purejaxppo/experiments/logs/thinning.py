@@ -6,7 +6,13 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 POINTS = 100  # of a curve, at most
-PER_EPISODE = ("episode_return", "episode_length", "episode_info/")
+PER_EPISODE = (
+    "episode_return",
+    "episode_length",
+    "terminated_fraction",
+    "truncated_fraction",
+    "episode_info/",
+)
 
 
 class Thinned:

@@ -62,7 +62,7 @@ struct Adam {
 
 // Of one minibatch. Each but the first is a mean, times the samples that count.
 struct Totals {
-  float samples, grad_norm;
+  float samples, grad_norm, actor_grad_norm, critic_grad_norm;
   Gradient::Figures figures;
 };
 
@@ -106,7 +106,9 @@ class Epochs {
       adam[block.matrix.role].step(block, gradient_.networks[block.network], settings.adam_eps);
       gradient_.mirror(block);
     });
-    return {minibatch.count, minibatch.count * whole_norm, figures};
+    float samples = minibatch.count;
+    return {samples, samples * whole_norm, samples * std::sqrt(squares[kActor]),
+            samples * std::sqrt(squares[kCritic]), figures};
   }
 
   Gradient& gradient_;

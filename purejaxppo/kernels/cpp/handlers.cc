@@ -254,6 +254,8 @@ void epochs(const Call& call) {
     };
     write("samples", [](const Totals& x) { return x.samples; });
     write("metrics/grad_norm", [](const Totals& x) { return x.grad_norm; });
+    write("metrics/actor_grad_norm", [](const Totals& x) { return x.actor_grad_norm; });
+    write("metrics/critic_grad_norm", [](const Totals& x) { return x.critic_grad_norm; });
     for (int i = 0; i < kNumFigures; ++i) {
       write(metric(i), [i](const Totals& x) { return x.figures[i]; });
     }

@@ -33,7 +33,8 @@ def as_rollout(record: Record, carry: Carry) -> Rollout:
     seen, decision, after, totals, finished, broken, idle, left = record
     counted = finished & ~broken
     returns, lengths, info = select(counted, totals, zeros_like(totals))
-    reports = Report(returns, lengths, info, counted, broken, after.info)
+    terminations = counted & after.terminated
+    reports = Report(returns, lengths, info, counted, terminations, broken, after.info)
     obs, after, reports = without_explosions(seen.obs, after, reports)
     valid = ~reports.env_errors if idle is None else ~reports.env_errors & ~idle
 
