@@ -1,6 +1,7 @@
 """The commands and their arguments."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -37,7 +38,17 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     args, rest = make_parser().parse_known_args(_tidied(argv))
     if rest:
         args.parser.refuse(rest[0])
+    if "folders" in args and not args.folders:
+        args.metric, args.folders = _before_folders(args.metric or [])
+        if not args.folders:
+            args.parser.error("the following arguments are required: DIR")
     return args
+
+
+def _before_folders(words: list[str]) -> tuple[list[str], list[str]]:
+    """The names and the folders of `--metric NAME... DIR...`, which argparse all gave the flag."""
+    first = next((i for i, word in enumerate(words) if i and os.path.isdir(word)), 1)
+    return words[:first], words[first:]
 
 
 def _tidied(argv: Sequence[str]) -> list[str]:
@@ -161,8 +172,14 @@ def _table(parser: _Parser) -> None:
 
 
 def _comparing(parser: _Parser) -> None:
-    parser.add_argument("folders", metavar="DIR", nargs="+", help="Runs and sweeps, in any mix.")
-    parser.add_argument("--metric", help="A column of metrics.csv, or score. Default: the return.")
+    text = "Runs and sweeps, in any mix."
+    folders = parser.add_argument("folders", metavar="DIR", nargs="+", help=text)
+    folders.required = False  # `parse` also looks for them after the names of --metric
+    text = (
+        "A column of metrics.csv, a name of info, or score. Default: the return. Curves take "
+        "several, or a pattern such as 'reward_*'."
+    )
+    parser.add_argument("--metric", nargs="+", metavar="NAME", help=text)
     text = "One in place of each label. Default: the settings that differ."
     parser.add_argument("--labels", nargs="+", metavar="TEXT", help=text)
     _number(parser, "--smooth", "Average over so many of a curve's 100 points. Default: 1.", 1)

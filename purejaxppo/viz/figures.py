@@ -75,9 +75,9 @@ class Page:
             axes.tick_params(labelsize=_FONT - 1)
         return grid
 
-    def wrapped(self, count: int) -> list[Axes]:
-        """So many panels, in about as many rows as columns."""
-        columns = count if count < 4 else math.ceil(math.sqrt(count))
+    def wrapped(self, count: int, columns: int | None = None) -> list[Axes]:
+        """So many panels, by default in about as many rows as columns."""
+        columns = columns or (count if count < 4 else math.ceil(math.sqrt(count)))
         every = list(self.grid(-(-count // columns), columns).flat)
         for spare in every[count:]:
             spare.remove()

@@ -174,6 +174,10 @@ def test_the_call_that_began_an_older_sweep_grows_it_and_scores_as_it_did(versio
         result = sweep(cfg, points=plan.settings, seeds=seeds, out=folder)
         assert result.best.config.eval_actions == "mode"
     assert result.runs().query("seed < 2").score.tolist() == load_sweep(saved).runs().score.tolist()
+    known = result.curves("critic_grad_norm").groupby("seed").critic_grad_norm.count()
+    assert known.astype(bool).tolist() == [False, False, True, True]
+    with pytest.warns(UserWarning, match="saved without"):
+        assert len(result.plot(metric="*_grad_norm").axes[0].lines) == 2
 
 
 def test_an_older_sweep_under_a_curriculum_is_scored_again_at_its_end(tmp_path):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from purejaxppo import Config, plot, table
+from purejaxppo.cli.parser import parse
 from purejaxppo.experiments.saving.folder import Manifest, write_run
 from tests.helpers import assert_close
 
@@ -51,6 +52,11 @@ def test_runs_are_compared_in_a_panel_for_each_environment_under_their_own_names
         ([], {}, "no rows yet"),
         (["0,1,nan,0,0"], {}, "no value of episode_return"),
         (["0,1,2,1,0"], {"metric": "episode_retrun"}, "Did you mean 'episode_return'"),
+        (["0,1,2,1,0"], {"metric": ["diverged", "episode_retrun"]}, "Did you mean 'episode_ret"),
+        (["0,1,2,1,0"], {"metric": ["diverged", "score"]}, "metric 'score'"),
+        (["0,1,2,1,0"], {"metric": "reward_*"}, r"metric 'reward_\*'"),
+        (["0,1,2,1,0"], {"metric": [1, 2]}, "a list of names"),
+        (["0,1,2,1,0"], {"metric": "episode_*", "kind": "profile"}, "'profile' takes one metric"),
         (["0,1,2,1,0"], {"out": "curves"}, "must end in a format"),
         (["0,1,2,1,0"], {"labels": ["a", "b"]}, "needs 1 texts"),
         (["0,1,2,1,0"], {"size": (1, 3)}, "from 2 to 50 inches"),
@@ -64,6 +70,80 @@ def test_runs_are_compared_in_a_panel_for_each_environment_under_their_own_names
 def test_mistakes(tmp_path, rows, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         plot(written(tmp_path, rows), **arguments)
+
+
+def with_columns(folder, columns, env="CartPole-v1", **settings):
+    """Two updates, in which each column has one value."""
+    values = ",".join(map(str, columns.values()))
+    header = ",".join(["seed,step,episode_count,diverged", *columns])
+    written(folder, [], env, **settings)
+    (folder / "metrics.csv").write_text(f"{header}\n0,1,1,0,{values}\n0,2,1,0,{values}\n")
+    return folder
+
+
+def levels(figure):
+    return [[line.get_ydata()[0] for line in axes.lines] for axes in figure.axes]
+
+
+def test_several_metrics_share_a_panel_for_each_run_and_keep_their_colours(tmp_path):
+    speed, cost, alive = (f"episode_info/reward_{x}" for x in ("speed", "cost", "alive"))
+    folders = [
+        with_columns(tmp_path / "a", {speed: 1, cost: -2, "info/reward_cost": 9}, lr=0.1),
+        with_columns(tmp_path / "b", {speed: 30, cost: -40}, lr=0.2),
+        with_columns(tmp_path / "c", {alive: 5, cost: -6}, "Pendulum-v1", lr=0.1),
+    ]
+    figure = plot(*folders, metric="reward_*")
+    assert levels(figure) == [[1, -2], [30, -40], [-6, 5]]
+    first, second, third = figure.axes
+    assert (second.get_title(), first.get_ylabel()) == ("CartPole-v1: lr=0.2", "episode info")
+    assert first.get_ylim() == second.get_ylim() != third.get_ylim()
+    assert first.get_ylim()[0] < -40
+    (legend,) = figure.legends
+    assert [x.get_text() for x in legend.texts] == ["reward_speed", "reward_cost", "reward_alive"]
+    assert [x.get_color() for x in third.lines] == [x.get_color() for x in legend.get_lines()[1:]]
+
+    with pytest.warns(UserWarning, match="b were saved without info/reward_cost"):
+        figure = plot(*folders[:2], metric=["info/reward_cost", "reward_cost"])
+    assert levels(figure) == [[9, -2], [-40]]
+    assert [x.get_text() for x in figure.legends[0].texts] == ["info/reward_cost", cost]
+    assert "| 30.0 |" in table(*folders[:2], metric="reward_speed")
+    assert levels(plot(folders[0], metric="*_cost")) == [[-2]]
+    with pytest.raises(ValueError, match="A table takes one metric"):
+        table(*folders, metric="reward_*")
+
+
+def test_the_share_of_terminations_is_averaged_by_episode(tmp_path):
+    folder = written(tmp_path, [])
+    rows = [f"0,{step + 1},{('3,1', '1,0')[step % 2]},0\n" for step in range(200)]
+    header = "seed,step,episode_count,terminated_fraction,diverged\n"
+    (folder / "metrics.csv").write_text("".join([header, *rows]))
+    assert levels(plot(folder, metric="terminated_fraction")) == [[0.75]]
+
+
+@pytest.mark.parametrize(
+    ("words", "metric", "folders"),
+    [
+        ("a b --metric x y", "x y", "a b"),
+        ("--metric x a b", "x", "a b"),
+        ("--metric x y a b --smooth 2", "x y", "a b"),
+        ("--metric x y --smooth 2 a", "x y", "a"),
+        ("--metric a b", "a", "b"),
+        ("--metric x missing", "x", "missing"),
+    ],
+)
+def test_folders_may_follow_the_metrics(words, metric, folders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    args = parse(["plot", *words.split()])
+    assert (args.metric, args.folders) == (metric.split(), folders.split())
+
+
+@pytest.mark.parametrize("words", ["plot", "table --metric x"])
+def test_a_folder_is_needed(words, capsys):
+    with pytest.raises(SystemExit):
+        parse(words.split())
+    assert "required: DIR" in capsys.readouterr().err
 
 
 def test_folders_in_a_list_are_refused(tmp_path):

@@ -13,7 +13,7 @@ import optax
 import pytest
 from flax import struct
 
-from purejaxppo import Agent, load_policy, make_learner, resume, run
+from purejaxppo import Agent, load_policy, make_learner, plot, resume, run
 from purejaxppo.experiments.logs.table import Table
 from purejaxppo.experiments.saving import checkpoints
 from purejaxppo.experiments.saving.arrays import filled, flattened
@@ -344,7 +344,7 @@ def test_a_released_policy_acts_as_it_did_without_any_suite(saved):
     code = """
 import json, sys
 sys.modules["gymnax"] = sys.modules["brax"] = None
-from purejaxppo import load_policy
+from purejaxppo import plot, load_policy
 wanted = json.load(open(sys.argv[1] + "/expected.json"))
 policies = [load_policy(sys.argv[1], seed=1, best=best) for best in (False, True)]
 print(json.dumps([[float(p.act(obs)[0][0]) for obs in wanted["obs"]] for p in policies]))
@@ -372,3 +372,9 @@ def test_a_released_run_opens_whole_and_goes_on(saved, tmp_path):
     later = resume(folder, total_timesteps=192)
     assert 0 < distance(later.policy.params, opened.policy.params) < 0.2
     assert table(folder).step.tolist() == [32 * n for n in range(1, 7) for _ in range(2)]
+    if "actor_grad_norm" in table(saved):  # the older formats lack it
+        return
+    norms = table(folder).query("seed == 0").actor_grad_norm.to_numpy(np.float32)
+    assert_same(norms, [*[np.nan] * last.update, *later.metrics.actor_grad_norm[0]], nan=True)
+    lines = plot(folder, metric=["grad_norm", "actor_grad_norm"]).axes[0].lines
+    assert [len(line.get_xdata()) for line in lines] == [6, 6 - last.update]

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from purejaxppo.config.validators import LONG_COUNT, one_of, optional
 from purejaxppo.experiments.comparing.figures import SMOOTH, drawn
 from purejaxppo.experiments.comparing.labels import labelled
+from purejaxppo.experiments.comparing.metrics import named_metrics, only_one
 from purejaxppo.experiments.comparing.series import by_env, finals, usual_metric
 from purejaxppo.experiments.comparing.sources import series_of
 from purejaxppo.experiments.comparing.tables import FORMATS, tabled
@@ -21,7 +22,7 @@ _NOT_TEXT = (".xlsx", ".xls", ".ods", ".pdf", ".png", ".svg", ".html", ".json", 
 def plot(
     *folders: Any,
     out: PathLike | None = None,
-    metric: str | None = None,
+    metric: str | Sequence[str] | None = None,
     kind: str = "curves",
     labels: Sequence[str] | None = None,
     size: Sequence[float] | None = None,
@@ -36,7 +37,8 @@ def plot(
     Args:
         *folders: of runs or sweeps, or what `sweep` returned.
         out: a file, such as a `.pdf`, `.svg` or `.png`.
-        metric: a column of `metrics.csv`, or "score". By default, the return.
+        metric: a column of `metrics.csv`, or "score". By default, the return. A name of `info`
+            needs no prefix. Curves also take a list, or a name with `*`, such as "reward_*".
         kind: "curves", "sensitivity", "profile" or "intervals".
         labels: a text in place of each label of the legend.
         size: the width and the height, in inches.
@@ -71,6 +73,7 @@ def table(
     form = one_of(*FORMATS).apply("format", usual if format is None else format)
     smooth, step = SMOOTH.apply("smooth", smooth), optional(LONG_COUNT).apply("step", step)
     series = labelled(series_of(folders), labels)
+    metric = only_one(named_metrics(series, metric), "A table")
     metric = metric or usual_metric(series, final=True, step=step)
     columns = {env: finals(own, metric, smooth, step) for env, own in by_env(series).items()}
     text = tabled(list(dict.fromkeys(x.label for x in series)), columns, metric, form)

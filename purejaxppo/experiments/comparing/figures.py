@@ -1,10 +1,12 @@
 """From series to each kind of figure."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from purejaxppo.config.validators import (
@@ -17,7 +19,9 @@ from purejaxppo.config.validators import (
     unknown_name,
 )
 from purejaxppo.experiments.comparing.labels import differing, labelled, short
+from purejaxppo.experiments.comparing.metrics import named_metrics, only_one, without_common_prefix
 from purejaxppo.experiments.comparing.series import (
+    Curve,
     Finals,
     Series,
     at_same_steps,
@@ -34,6 +38,7 @@ from purejaxppo.viz.figures import GREY, Page, Style, check_suffix, styles
 from purejaxppo.viz.panels import Point, draw_band, draw_intervals, draw_sensitivity, steps_axis
 
 MOST_SHOWN = 12
+_MOST_ABREAST = 4  # panels of one environment that make a row of their own
 _SIZE = Validator(
     "a width and a height from 2 to 50 inches",
     lambda x: np.shape(x) == (2,) and all(NUMBER.accepts(n) and 2 <= n <= 50 for n in x),
@@ -47,7 +52,7 @@ def drawn(
     out: PathLike | None,
     *,
     kind: str = "curves",
-    metric: str | None = None,
+    metric: str | Sequence[str] | None = None,
     labels: Sequence[str] | None = None,
     size: Sequence[float] | None = None,
     smooth: int = 1,
@@ -65,13 +70,18 @@ def drawn(
         raise ValueError("ranges scales the scores of the kinds 'profile' and 'intervals' alone.")
     if step is not None and kind == "curves":
         raise ValueError("step is where the other kinds compare. Curves show every step.")
-    metric = metric or usual_metric(series, final=kind != "curves", step=step)
+    metrics = named_metrics(series, metric)
+    if kind != "curves":
+        only_one(metrics, f"kind={kind!r}")
+    metric = metrics[0] if metrics else usual_metric(series, final=kind != "curves", step=step)
     series = labelled(series, labels)
     shown = _best(series, most)
     looks = styles([x.label for x in shown])
     count = len({x.label for x in series})
     note = f"the best {len(looks)} of {count:,}" if len(looks) < count else None
     page = Page(inches, title, note)
+    if len(metrics) > 1:
+        return page.finished(_several_metrics(page, shown, metrics, smooth, ylabel), out)
     measure = ylabel or metric.replace("_", " ")
 
     if kind == "curves":
@@ -132,11 +142,49 @@ def _curves(
     panels = by_env(series)
     for axes, (env, own) in zip(page.wrapped(len(panels)), panels.items(), strict=True):
         curves = at_same_steps(own, metric, smooth)
-        for one, (steps, values, _) in zip(own, curves, strict=True):
-            estimate = estimates.iqm([values.T]) if steps.size else estimates.Estimate([], [], [])
-            draw_band(axes, steps, estimate, looks[one.label])
+        for one, curve in zip(own, curves, strict=True):
+            _draw_curve(axes, curve, looks[one.label])
         page.name(axes, env, "environment steps", measure)
         steps_axis(axes)
+
+
+def _several_metrics(
+    page: Page, series: Sequence[Series], metrics: list[str], smooth: int, ylabel: str | None
+) -> dict[str, Style]:
+    """A panel for each series, and a colour for each metric. It gives the legend's entries."""
+    prefix, names = without_common_prefix(metrics)
+    looks, envs, measure = styles(metrics), by_env(series), ylabel or prefix.replace("_", " ")
+    each = {len(own) for own in envs.values()}
+    in_rows = len(envs) > 1 and len(each) == 1 and 1 < max(each) <= _MOST_ABREAST
+    panels = iter(page.wrapped(len(series), max(each) if in_rows else None))
+    for env, own in envs.items():
+        row = {one: next(panels) for one in own}
+        for metric in metrics:
+            having = _having(own, metric)
+            for one, curve in zip(having, at_same_steps(having, metric, smooth), strict=True):
+                _draw_curve(row[one], curve, looks[metric])
+        for one, axes in row.items():
+            if one is not own[0]:
+                axes.sharey(row[own[0]])
+            axes.autoscale()
+            (label,) = _legend([one], {one.label: GREY})
+            page.name(axes, f"{env}: {label}", "environment steps", measure)
+            steps_axis(axes)
+    return dict(zip(names, looks.values(), strict=True))
+
+
+def _having(series: Sequence[Series], metric: str) -> list[Series]:
+    """Each environment has names of its own, but within one a missing line needs a word."""
+    having = [one for one in series if metric in one.metrics()]
+    for source in dict.fromkeys(one.source for one in series if having and one not in having):
+        warnings.warn(f"Some runs in {source} were saved without {metric}.", stacklevel=1)
+    return having
+
+
+def _draw_curve(axes: Axes, curve: Curve, style: Style) -> None:
+    steps, values, _ = curve
+    estimate = estimates.iqm([values.T]) if steps.size else estimates.Estimate([], [], [])
+    draw_band(axes, steps, estimate, style)
 
 
 def _sensitivity(
