@@ -212,7 +212,7 @@ def _pose_function(compiled: mujoco.MjModel) -> Any:
 def _bounding_volumes(model: Any, compiled: mujoco.MjModel, size: Any) -> dict[str, Any]:
     """Of the geoms that are shapes. The size of a mesh or a height field is its asset's."""
     kinds, kind = mujoco.mjtGeom, compiled.geom_type[:, None]
-    is_shape = (kind >= kinds.mjGEOM_SPHERE) & (kind <= kinds.mjGEOM_BOX)
+    is_shape = (kind >= int(kinds.mjGEOM_SPHERE)) & (kind <= int(kinds.mjGEOM_BOX))
     radius, half = size[:, :1], size[:, 1:2]
     is_rod = (kind == kinds.mjGEOM_CAPSULE) | (kind == kinds.mjGEOM_CYLINDER)
     height = half + radius * (kind == kinds.mjGEOM_CAPSULE)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from purejaxppo.envs.adapter import Adapter
+from purejaxppo.envs.adapter import Adapter, Physical
 from purejaxppo.envs.compiled import Instance
 from purejaxppo.envs.registry import name_of
 from purejaxppo.envs.suites.built import Clocked
@@ -49,13 +49,16 @@ def painter_for(env: Any) -> Painter:
         painter = _gymnax_painter(env)
     elif _offers_render(env):
         painter = _own_painter(env, lambda state: state)
+    elif isinstance(env, Physical) and not isinstance(env, Adapter):
+        painter = mujoco_painter(env.model, float(env.dt))  # type: ignore[attr-defined]
     elif (task := _playground_task(env)) is not None:
         painter = mujoco_painter(task.mj_model, float(task.dt))
     if painter is None:
         raise ValueError(
             f"The environment {name_of(env)} has no picture. There are pictures of gymnax's "
-            "classic control and MinAtar, and of brax and Playground. For your own environment, "
-            "add a method render(state) that returns a uint8 array of shape (height, width, 3)."
+            "classic control and MinAtar, and of brax, Playground and a MujocoEnv. For your own "
+            "environment, add a method render(state) that returns a uint8 array of shape (height, "
+            "width, 3)."
         )
     return painter
 
