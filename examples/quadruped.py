@@ -1,13 +1,12 @@
-import flax.struct
 import jax
 import jax.numpy as jnp
 
 from purejaxppo import MujocoEnv, TimeStep
 
 
-@flax.struct.dataclass
 class Walk(MujocoEnv):
     xml, substeps, max_episode_steps = "quadruped.xml", 4, 500
+    privileged_obs = ("velocity",)  # a real robot cannot sense it, so only the critic sees it
 
     def reset(self, key):  # the command: m/s forwards, m/s to the left, and rad/s about z
         command = jax.random.uniform(key, (3,), minval=-1) * jnp.array([1.0, 0.4, 1.0])

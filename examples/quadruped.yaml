@@ -4,7 +4,7 @@ randomize:
   damping: {scale: [0.7, 1.3]}
   dof_armature: {scale: [0.7, 1.5]}
   body_ipos: {add: [-0.01, 0.01]}
-total_timesteps: 4_000_000
+total_timesteps: 3_000_000
 num_envs: 64
 num_steps: 64
 hidden: [128, 128]

@@ -97,7 +97,9 @@ def _train(parser: _Parser) -> None:
     _new_runs(parser)
     parser.set_defaults(seed=0, seeds=1)
     _number(parser, "--checkpoint-every", "Updates between checkpoints. Default: one a minute.")
-    parser.add_argument("--init-policy", metavar="DIR", help="Start from this run's policy.")
+    parser.add_argument(
+        "--init-policy", metavar="DIR", help="Start from this run's policy, or file."
+    )
     text = "Take only this network from --init-policy, and start the other fresh."
     parser.add_argument("--init-only", choices=("actor", "critic"), help=text)
     parser.add_argument("--wandb", metavar="PROJECT", help="Also log to Weights & Biases.")
@@ -147,7 +149,7 @@ def _resume(parser: _Parser) -> None:
 def _eval(parser: _Parser) -> None:
     _playing(parser)
     _number(parser, "--episodes", "How many to play. Default: the run's eval_episodes.")
-    text = "Another run's folder, or random. Default: what the run's own evaluation plays."
+    text = "Another run's folder, a policy's file, or random. Default: what the run's own evaluation plays."
     parser.add_argument("--opponent", metavar="DIR", help=text)
     parser.add_argument("--json", action="store_true", help="Print the figures as JSON.")
 
@@ -188,7 +190,7 @@ def _comparing(parser: _Parser) -> None:
 
 def _render(parser: _Parser) -> None:
     _playing(parser)
-    text = "A .gif, a .png, or for brax also an .html page. Default: episode.gif in DIR."
+    text = "A .gif, a .png, or for brax also an .html page. Default: a GIF in or beside DIR."
     parser.add_argument("--out", metavar="FILE", help=text)
 
 
@@ -206,7 +208,7 @@ def _new_runs(parser: _Parser) -> None:
 
 
 def _policy(parser: _Parser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="The run's folder.")
+    parser.add_argument("folder", metavar="DIR", help="The run's folder, or a policy's .npz file.")
     _number(parser, "--seed", "Whose policy to take. Default: the run's first seed.")
     parser.add_argument("--best", action="store_true", help="The best evaluated, not the last.")
 

@@ -27,13 +27,13 @@ _CALLS = {
 _TYPES = ("bool", "int32", "int64", "float32", "float64")
 
 
-def to_onnx(program: Program, metadata: dict[str, str]) -> onnx.ModelProto:
+def to_onnx(program: Program, metadata: dict[str, str] | None = None) -> onnx.ModelProto:
     specs, structure = jax.tree.flatten(program.arguments)
     inputs = [Tensor(n, x.shape, x.dtype) for n, x in zip(program.input_names, specs, strict=True)]
     graph = Graph(inputs)
     outputs = _call(graph, lambda *xs: program.act(*jax.tree.unflatten(structure, xs)), inputs)
     model = graph.model(dict(zip(program.output_names, outputs, strict=True)))
-    onnx.helper.set_model_props(model, metadata)
+    onnx.helper.set_model_props(model, metadata or {})
     return model
 
 

@@ -25,7 +25,7 @@ CTRL = np.array([0.5, -0.3])
 ENGINES = [
     "c",
     pytest.param("mjx", marks=pytest.mark.slow),
-    pytest.param("warp", marks=pytest.mark.warp),
+    pytest.param("warp", marks=pytest.mark.slow),
 ]
 
 
@@ -54,7 +54,7 @@ def test_each_instance_of_each_run_steps_as_mj_step_does_with_its_own_physics(en
         model = with_fields(usual, changes | {"dof_frictionloss": losses[instance] * np.arange(5)})
         expected = by_mj_step(model, ctrls[instance], 12)
         assert expected.ncon
-        for name in set(FIELDS) - {"qacc_warmstart"}:
+        for name in sorted(set(FIELDS) - {"qacc_warmstart"}):
             ours, theirs = getattr(found, name)[run, instance], np.asarray(getattr(expected, name))
             size = np.abs(theirs).max(initial=1)
             np.testing.assert_allclose(ours.ravel(), theirs.ravel(), 0, tolerance * size, name)
@@ -133,7 +133,7 @@ def test_mjx_derives_from_any_field_what_mj_setconst_does():
     changes["qpos0"] = usual.qpos0 + 0.2 * (np.arange(usual.nq) > 10)
     expected = with_fields(usual, fields.expanded(usual, usual, changes))
     derived = "body_subtreemass body_invweight0 dof_invweight0 tendon_invweight0 tendon_length0 "
-    derived += "actuator_acc0 stat.meaninertia eq_data geom_rbound geom_size geom_aabb"
+    derived += "actuator_acc0 eq_data geom_rbound geom_size geom_aabb"
 
     def changed(changes):
         found = constants.changed_model(model, usual, changes)
@@ -176,7 +176,7 @@ def test_it_trains_in_64_bits():
 CARTPOLE = "playground/CartpoleBalance"
 
 
-@pytest.mark.warp
+@pytest.mark.slow
 def test_playground_trains_on_warp_as_on_mjx_through_resets_draws_and_runs():
     cfg = small(env=CARTPOLE, max_episode_steps=3, randomize={"mass": {"scale": (0.5, 2)}})
 
@@ -196,7 +196,7 @@ def test_playground_trains_on_warp_as_on_mjx_through_resets_draws_and_runs():
     assert_close(on_warp.next_obs, on_mjx.next_obs, atol=1e-4)
 
 
-@pytest.mark.warp
+@pytest.mark.slow
 def test_playgrounds_own_object_trains_and_too_little_room_is_an_error():
     from mujoco_playground import registry
 

@@ -64,23 +64,26 @@ def changed_model(model: Any, compiled: mujoco.MjModel, changes: Mapping[str, An
     given = fields.expanded(model, compiled, changes)
     new = model.tree_replace({k: jnp.asarray(x, read(model, k).dtype) for k, x in given.items()})
     found = {}
+    for name in given.keys() & {"dof_frictionloss", "tendon_frictionloss"}:
+        if not _is_warp(model):  # MJX's solver takes a loss of 0 for one without a bound
+            has_row = getattr(model._impl, name.replace("_", "_has"))
+            found[name] = jnp.maximum(read(new, name), has_row * np.float32(mujoco.mjMINVAL))
     if "geom_size" in given:
         found |= _bounding_volumes(model, compiled, new.geom_size)
     geometry = _geometry(compiled)
-    if given.keys() & {*_INERTIAL, *geometry}:
+    if given.keys() & {*_INERTIAL, *geometry, "eq_data"}:
+        poses = [_pose(x, compiled, geometry) for x in (model, new)]
         before, after = (
-            _derived(compiled, _pose(x, compiled, geometry), *(read(x, k) for k in _INERTIAL))
-            for x in (model, new)
+            _derived(compiled, pose, *(read(x, name) for name in _INERTIAL))
+            for pose, x in zip(poses, (model, new), strict=True)
         )
         # Where nothing has changed, not even the rounding does.
         same = jnp.array([(read(model, k) == read(new, k)).all() for k in given]).all()
-        for name in before:
-            present = read(new, name)
-            if name in ("tendon_length0", "eq_data"):
-                value = present + (after[name] - before[name])
-            else:
-                value = present * ratio(after[name], before[name])
-            found[name] = jnp.where(same, present, value).astype(present.dtype)
+        derived = {k: read(new, k) * ratio(after[k], x) for k, x in before.items()}
+        derived["tendon_length0"] = new.tendon_length0 + (poses[1].lengths - poses[0].lengths)
+        derived["eq_data"] = _with_anchors(compiled, poses[1], new.eq_data)
+        for name, value in derived.items():
+            found[name] = jnp.where(same, present := read(new, name), value).astype(present.dtype)
     return new.tree_replace(found)
 
 
@@ -120,7 +123,7 @@ def _geometry(compiled: mujoco.MjModel) -> tuple[str, ...]:
 
 
 def _derived(compiled: mujoco.MjModel, pose: _Pose, *inertial: Any) -> dict[str, Any]:
-    """What follows from the mass matrix M, mostly as diagonals of J·M⁻¹·Jᵀ, and from the pose."""
+    """What follows from the mass matrix M: mostly diagonals of J·M⁻¹·Jᵀ."""
     xp = jnp if is_traced((pose, inertial)) else np
     pose, (mass, inertia, armature, of_tendons) = jax.tree.map(xp.asarray, (pose, inertial))
     moving, turning = pose.bodies[:, 0], pose.ximat.mT @ pose.bodies[:, 1]
@@ -137,28 +140,26 @@ def _derived(compiled: mujoco.MjModel, pose: _Pose, *inertial: Any) -> dict[str,
     group = first + (np.arange(compiled.nv) - first) // 3
     of_bodies = (pose.bodies @ inverse * pose.bodies).sum((2, 3))
     larger = of_bodies.max(1, keepdims=True)  # which stands in for a motion that it lacks
-    found = {
+    return {
         "body_subtreemass": subtrees @ mass,
         "body_invweight0": xp.where(of_bodies < _NEGLIGIBLE * larger, larger, of_bodies),
         "dof_invweight0": (group[:, None] == group).astype(float) @ xp.diagonal(inverse),
         "tendon_invweight0": (pose.tendons @ inverse * pose.tendons).sum(1),
         "actuator_acc0": xp.linalg.norm(pose.actuators @ inverse, axis=1),
         "stat.meaninertia": xp.trace(matrix),
-        "tendon_length0": pose.lengths,
     }
-    return found | ({"eq_data": _anchors(compiled, pose)} if compiled.neq else {})
 
 
-def _anchors(compiled: mujoco.MjModel, pose: _Pose) -> Any:
-    """The part of `eq_data` that is derived: where a `connect`'s anchor is in its second body."""
-    connects = compiled.eq_type == mujoco.mjtEq.mjEQ_CONNECT
-    connects &= compiled.eq_objtype == mujoco.mjtObj.mjOBJ_BODY
-    one, two = compiled.eq_obj1id * connects, compiled.eq_obj2id * connects
-    apart = (
-        pose.xpos[one] - pose.xpos[two] + (pose.xmat[one] @ compiled.eq_data[:, :3, None])[..., 0]
-    )
-    anchors = (apart[:, None] @ pose.xmat[two])[:, 0] * connects[:, None]
-    return anchors @ np.eye(3, mujoco.mjNEQDATA, 3)
+def _with_anchors(compiled: mujoco.MjModel, pose: _Pose, eq_data: Any) -> Any:
+    """A `connect` of two bodies has its anchor in the first one's frame, and then the other's."""
+    is_connect = compiled.eq_type == mujoco.mjtEq.mjEQ_CONNECT
+    (rows,) = np.nonzero(is_connect & (compiled.eq_objtype == mujoco.mjtObj.mjOBJ_BODY))
+    if not rows.size:
+        return eq_data
+    one, two = compiled.eq_obj1id[rows], compiled.eq_obj2id[rows]
+    in_world = pose.xpos[one] + jnp.einsum("eij,ej->ei", pose.xmat[one], eq_data[rows, :3])
+    anchors = jnp.einsum("eji,ej->ei", pose.xmat[two], in_world - pose.xpos[two])
+    return eq_data.at[rows, 3:6].set(anchors.astype(eq_data.dtype))
 
 
 def _pose(model: Any, compiled: mujoco.MjModel, geometry: tuple[str, ...]) -> _Pose:
@@ -225,7 +226,7 @@ def _bounding_volumes(model: Any, compiled: mujoco.MjModel, size: Any) -> dict[s
     )
     aabb = jnp.concatenate([0 * box, box], 1)
     return {
-        "geom_size": jnp.where(is_shape, size, model.geom_size),
+        "geom_size": jnp.where(is_shape | (kind == kinds.mjGEOM_PLANE), size, model.geom_size),
         "geom_rbound": jnp.where(is_shape[:, 0], rbound[:, 0], model.geom_rbound),
         "geom_aabb": jnp.where(is_shape, aabb, model.geom_aabb.reshape(-1, 6)).reshape(
             model.geom_aabb.shape

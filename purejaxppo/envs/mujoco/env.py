@@ -16,7 +16,6 @@ import mujoco
 import numpy as np
 from flax import struct
 
-from purejaxppo.config.extras import require
 from purejaxppo.config.validators import REPEATS, one_of, unknown_name
 from purejaxppo.envs.adapter import Physical
 from purejaxppo.envs.mujoco import c_engine, fields
@@ -27,7 +26,6 @@ from purejaxppo.types import Array
 
 _ENGINES = one_of("auto", "c", "mjx", "warp")
 _IMPLS = {"mjx": "jax", "warp": "warp"}
-_INTERNAL = {"kw_only": True, "repr": False, "compare": False}
 # What tells one robot from another, for a run that is resumed.
 _TELLING = ("body_pos", "mass", "geom_size", "friction", "jnt_range", "damping", "dof_armature")
 _TELLING_OF_CONTROL = ("gear", "actuator_gainprm", "actuator_biasprm", "gravity", "opt.timestep")
@@ -36,6 +34,13 @@ _TELLING_OF_CONTROL = ("gear", "actuator_gainprm", "actuator_biasprm", "gravity"
 class _Loaded(NamedTuple):
     xml: Any
     model: mujoco.MjModel
+
+
+def _internal(pytree_node: bool) -> Any:
+    metadata = {"pytree_node": pytree_node, "parameter": False}
+    return dataclasses.field(
+        default=None, kw_only=True, repr=False, compare=False, metadata=metadata
+    )
 
 
 @struct.dataclass
@@ -55,8 +60,8 @@ class MujocoEnv(Physical):
 
     engine: str = struct.field(pytree_node=False, default="auto", kw_only=True)
     # Plain changes are in the model, and traced ones wait here for the engine.
-    _loaded: Any = struct.field(False, metadata={"parameter": False}, default=None, **_INTERNAL)
-    _changes: Any = struct.field(metadata={"parameter": False}, default=None, **_INTERNAL)
+    _loaded: Any = _internal(pytree_node=False)
+    _changes: Any = _internal(pytree_node=True)
 
     def __post_init__(self) -> None:
         _ENGINES.apply("engine", self.engine)
@@ -184,12 +189,12 @@ class MujocoEnv(Physical):
         return self.engine if self.engine != "auto" else "c" if backend.is_cpu() else "mjx"
 
     def _mjx_model(self, impl: str) -> Any:
-        return _mjx_engine(impl).on_device(impl, self.model)[0]
+        return _mjx_engine().on_device(impl, self.model)[0]
 
     def _advanced(self, data: Data, steps: int) -> Data:
         engine: Callable = c_engine.advanced
         if impl := _IMPLS.get(self._engine):
-            engine = functools.partial(_mjx_engine(impl).advanced, impl)
+            engine = functools.partial(_mjx_engine().advanced, impl)
         with jax.default_matmul_precision("highest"):
             return engine(self.model, self._changes or {}, data, steps)
 
@@ -219,10 +224,8 @@ class MujocoEnv(Physical):
             raise ValueError(f"MuJoCo cannot load {where}: {str(error).strip()}") from None
 
 
-def _mjx_engine(impl: str) -> Any:
+def _mjx_engine() -> Any:
     """MJX takes seconds to import, which the C engine does without."""
-    if impl == "warp":
-        require("warp", extra="warp")
     from purejaxppo.envs.mujoco import mjx_engine
 
     return mjx_engine

@@ -122,6 +122,7 @@ def edited(model: mujoco.MjModel, fields: Mapping[str, Any]) -> mujoco.MjModel:
 def ratio(new: Any, old: Any) -> Any:
     """1 where there was nothing to scale."""
     xp = jnp if is_traced((new, old)) else np
+    new, old = xp.asarray(new), xp.asarray(old)
     return xp.where(old > 0, new / xp.where(old > 0, old, 1), 1)
 
 

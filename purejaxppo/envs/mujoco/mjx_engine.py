@@ -59,6 +59,8 @@ def on_device(
     impl: str, compiled: mujoco.MjModel, switched: tuple[str, ...] = ()
 ) -> tuple[Any, mujoco.MjModel]:
     """MJX's model, with the code for the `switched` fields, and the one that it was built from."""
+    if impl == "warp":
+        warp.hush()
     built = copy.copy(compiled)
     for name in switched:
         setattr(built.opt if "." in name else built, name.removeprefix("opt."), _ones(built, name))

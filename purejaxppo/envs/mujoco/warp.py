@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import mujoco
 from jax.custom_batching import custom_vmap
 
+from purejaxppo.config.extras import require
 from purejaxppo.envs.mujoco.imports import mjx
 from purejaxppo.trees import fold, unfold
 from purejaxppo.types import Array, PyTree
@@ -75,11 +76,14 @@ def has_overflowed(data: Any) -> Any:
     return (data._impl.overflow & _overflows()) != 0
 
 
-def quiet(model: Any) -> Any:
-    """Warp would print each kernel that it loads, and each solver that stops at its limit."""
-    import warp
-
+def hush() -> None:
+    """Warp would print its devices, and each kernel that it loads."""
+    warp = require("warp", extra="warp")
     warp.config.log_level = max(warp.config.log_level, warp.LOG_WARNING)
+
+
+def quiet(model: Any) -> Any:
+    """A model that prints nothing when a solver stops at its limit, as MuJoCo's do."""
     return model.tree_replace({"opt._impl.warn_overflow": _overflows()})
 
 

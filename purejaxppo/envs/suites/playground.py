@@ -19,6 +19,8 @@ from purejaxppo.types import Array, PyTree
 with contextlib.redirect_stdout(None):  # MJX prints which of its optional parts it lacks
     from mujoco_playground import registry
 
+_IMPLS = one_of("jax", "warp")
+
 
 class PlaygroundEnv(PhysicsEnv):
     privileged_obs = ("privileged_state",)
@@ -123,7 +125,8 @@ def names() -> list[str]:
 def make(name: str, parameters: dict[str, Any]) -> PlaygroundEnv:
     config = registry.get_default_config(name)
     arguments = {k: v for k, v in parameters.items() if k in _settings(config)}
-    one_of("jax", "warp").apply("impl", arguments.get("impl", "jax"))
+    if _IMPLS.apply("impl", arguments.get("impl", "jax")) == "warp":
+        warp.hush()
     try:
         env = registry.load(name, config, {"impl": "jax", **arguments})
     except TypeError as error:
@@ -139,7 +142,8 @@ def adapt(env: Any) -> PlaygroundEnv:
         raise ValueError("Give Playground's environment without wrappers: pass env.unwrapped.")
     limit = env._config.get("episode_length", 1000)
     made = PlaygroundEnv(env, type(env).__name__, {}, limit)
-    if one_of("jax", "warp").apply("impl", env.mjx_model.impl.value) == "jax":
+    if _IMPLS.apply("impl", env.mjx_model.impl.value) == "jax":
         return made
+    warp.hush()
     like = jax.eval_shape(env.reset, jax.random.PRNGKey(0))
     return WarpEnv(made._with(warp.quiet(env.mjx_model)), made.name, {}, limit, like)

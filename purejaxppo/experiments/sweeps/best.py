@@ -57,7 +57,10 @@ def as_policies(group: Group, cfg: Config, arrays: Arrays) -> Policy:
     own = FrozenDict({**like.origin.env_params, **cfg.env_params})
     rows = len(next(iter(arrays.values())))
     # A parameter that a later release offers is missing in what was saved before it.
-    usual = flattened({"env_params": group.learner.task.params}) | lacking_before_format_3(cfg)
+    task = group.learner.task
+    usual = flattened(
+        {"env_params": {**task.model_fields, **task.params}}
+    ) | lacking_before_format_3(cfg)
     arrays = {name: np.broadcast_to(x, (rows, *x.shape)) for name, x in usual.items()} | arrays
     return filled(like, arrays).replace(origin=like.origin._replace(env_params=own))
 

@@ -57,7 +57,7 @@ class Group:
                 found[name] = np.asarray(self.learner.hooks.checked_setting(name, setting[name]))
             else:
                 task = self.learner.task
-                value = conform(own, setting[name], {**task.model_fields, **task.params}[own])
+                value = conform(own, setting[name], task.held(self.learner.changing)[own])
                 found["env_params"][own] = np.asarray(value)
         self.overrides[cell] = found
 
@@ -72,7 +72,9 @@ def make_groups(plan: Plan, envs: Mapping[str, Any], parts: Parts) -> list[Group
         group = next((group for group in groups if group.takes(cell.env, setting)), None)
         if group is None:
             learner = any_learner(cell.cfg, **_parts_for(cell, setting, envs, parts))
-            of_task = learner.task.held(learner.task.model_fields)
+            named = {x for x in learner.task.model_fields if PARAMETER + x in setting}
+            learner = dataclasses.replace(learner, changing={*learner.changing, *named})
+            of_task = learner.task.held(named)
             traceable = [*CONTINUOUS, *(PARAMETER + name for name in of_task)]
             traceable += held(learner.hooks.settings)
             traced = [k for k, value in setting.items() if k in traceable and value is not None]

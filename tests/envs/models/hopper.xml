@@ -6,7 +6,9 @@
   </asset>
   <worldbody>
     <geom type="plane" size="0 0 1" contype="0"/>
-    <body name="target" mocap="true" pos="1 0 0.5"/>
+    <body name="target" mocap="true" pos="1 0 0.5">
+      <geom size="0.02" contype="0" conaffinity="0"/>
+    </body>
     <body name="torso" pos="0 0 0.45">
       <joint name="x" type="slide" axis="1 0 0"/>
       <joint name="z" type="slide" axis="0 0 1"/>
