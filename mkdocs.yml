@@ -48,6 +48,7 @@ plugins:
             filters:
               - "!^_"
               - "!^(from_record|in_training|with_next_key|traced_action_space|series)$"
+              - "!^(model_fields|model_summary|inert|control_facts|with_changes|mjx_model)$"
               - "!^(dists|values|network|for_env)$"
 
 nav:
@@ -57,6 +58,7 @@ nav:
       - A first agent: tutorial.md
   - Recipes:
       - Your own task, trained and exported: own-task.md
+      - Your own robot, in MuJoCo: robots.md
       - A new idea beside PPO: new-idea.md
       - From runs to a paper: comparing.md
       - When it does not learn: not-learning.md

@@ -33,6 +33,8 @@ def on_files(files: Files, config: Any) -> Files:
     for name, source in TOP.items():
         files.append(File.generated(config, name, content=(ROOT / source).read_text("utf-8")))
     files.append(File.generated(config, "LICENSE.txt", abs_src_path=str(ROOT / "LICENSE")))
+    robot = "examples/quadruped.xml"
+    files.append(File.generated(config, robot, abs_src_path=str(ROOT / robot)))
     for path in sorted(ROOT.glob("notebooks/*.ipynb")):
         files.append(File.generated(config, f"notebooks/{path.name}", abs_src_path=str(path)))
         files.append(File.generated(config, f"notebooks/{path.stem}.md", content=_notebook(path)))

@@ -22,7 +22,7 @@
 
   <worldbody>
     <geom name="floor" type="plane" size="0 0 1" conaffinity="1"/>
-    <body name="torso" pos="0 0 0.26">
+    <body name="torso" pos="0 0 0.262">
       <freejoint/>
       <geom type="box" size="0.2 0.075 0.04" mass="3.7" rgba="0.23 0.47 0.78 1"/>
       <geom type="box" pos="0.23 0 0.05" size="0.05 0.04 0.03" mass="0.3" rgba="0.23 0.47 0.78 1"/>

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -72,6 +73,7 @@ def run_short(words, monkeypatch):
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
     names = {"__name__": __name__}
     for language, file, text in blocks(page):
         if file:
@@ -82,6 +84,13 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             for words in commands(text):
                 run_short(words, monkeypatch)
     assert "out" not in names or not names["out"].metrics.diverged.any()
+
+
+def test_the_files_that_the_manual_shows_are_those_of_the_examples():
+    page = read(ROOT / "docs" / "robots.md")
+    shown = dict(re.findall(r'title="(examples/.*?)"\n(.*?)^```', page, re.S | re.M))
+    assert len(shown) == 3
+    assert shown == {name: read(ROOT / name) for name in shown}
 
 
 def test_the_commands_that_cannot_run_here_have_real_flags():

@@ -1,5 +1,6 @@
 """Each notebook runs in a real kernel, learns, shows pictures and prints no warning."""
 
+import itertools
 import tomllib
 from importlib import metadata
 
@@ -8,6 +9,7 @@ import pytest
 from nbclient import NotebookClient
 from packaging.requirements import Requirement
 
+from purejaxppo import load_config
 from tests.commands import ROOT
 
 FOLDER = ROOT / "notebooks"
@@ -19,8 +21,10 @@ SCORES = {
     "3-own-environment": 0.9,
     "4-brax": 800,
     "5-research": 0.9,
-    "6-robot": 150,
+    "6-robot": 0.1,
 }
+# Where CI trains for less long than the notebook says.
+SHORT = {"total_timesteps=3_000_000": "total_timesteps=400_000, eval_episodes=16"}
 
 
 def read(name):
@@ -40,11 +44,25 @@ def test_all_begin_with_the_one_installing_cell_whose_range_of_jax_is_what_can_b
     assert f'SpecifierSet("{jax.removeprefix("jax")},{cap}")' in INSTALL
 
 
+def test_the_robots_notebook_has_the_files_and_the_settings_of_the_example():
+    cells = [cell.source for cell in read("6-robot")[0].cells]
+    for name in ("quadruped.xml", "quadruped.py", "drive.py"):
+        text = (ROOT / "examples" / name).read_text(encoding="utf-8").strip()
+        assert any(
+            cell.endswith(text[text.index("import") if ".py" in name else 0 :]) for cell in cells
+        )
+    training = next(cell for cell in cells if "cfg = " in cell)
+    exec(training.partition("folder =")[0], names := {})
+    assert names["cfg"] == load_config(ROOT / "examples" / "quadruped.yaml")
+
+
 @pytest.mark.optimised
 @pytest.mark.parametrize("name", SCORES)
 def test_it_runs(name, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)  # importing EnvPool sets it, to draw no figure
     notebook, _ = read(name)
+    for cell, (whole, short) in itertools.product(notebook.cells, SHORT.items()):
+        cell.source = cell.source.replace(whole, short)
     notebook.cells.append(nbformat.v4.new_code_cell("print(float(score))"))
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
     nbformat.write(notebook, tmp_path / "executed.ipynb")

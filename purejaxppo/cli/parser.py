@@ -149,7 +149,7 @@ def _resume(parser: _Parser) -> None:
 def _eval(parser: _Parser) -> None:
     _playing(parser)
     _number(parser, "--episodes", "How many to play. Default: the run's eval_episodes.")
-    text = "Another run's folder, a policy's file, or random. Default: what the run's own evaluation plays."
+    text = "A run's folder, a policy's file, or random. Default: what the run's evaluation plays."
     parser.add_argument("--opponent", metavar="DIR", help=text)
     parser.add_argument("--json", action="store_true", help="Print the figures as JSON.")
 

@@ -157,7 +157,7 @@ def test_a_curriculum_moves_a_field_and_a_scale_starts_from_there():
 def test_a_sweep_over_a_field_and_over_ranges_gives_each_run_its_own_physics():
     cfg = small(eval_episodes=2, score="mass")
     grid = {"env_params.mass": [1.0, 2.0], "randomize": [{}, HEAVY]}
-    masses = sweep(cfg, grid=grid, seeds=2, env=Hop(), progress=False).runs[
+    masses = sweep(cfg, grid=grid, seeds=2, env=Hop(), progress=False).runs()[
         "score"
     ].to_numpy().reshape(2, 2, 2) / (4 * 6)
     assert_close(masses[:, 0], [[1, 1], [2, 2]])
