@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # the public names, each marked as such by its `as`
     from purejaxppo.networks.model import Agent as Agent
     from purejaxppo.networks.policy import Policy as Policy
     from purejaxppo.train.build import make_learner as make_learner
+    from purejaxppo.train.cloning import clone as clone
     from purejaxppo.train.evaluation import evaluate as evaluate
     from purejaxppo.train.learner import Learner as Learner
     from purejaxppo.train.loop import make_train as make_train

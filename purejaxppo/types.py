@@ -66,6 +66,8 @@ class Steps(struct.PyTreeNode):
         truncated: a limit ended the episode here.
         ending: the label of that ending.
         info: the environment's `TimeStep.info` by name, the same for all of an instance's agents.
+        levels: what `randomize` drew for this episode, by name. If an extension chooses the
+            levels, "reset_key" has the raw key of its reset.
         valid: false where the simulator gave something not finite, or exploded.
         value: the critic's value of `obs`.
         next_value: its value of `next_obs`, or 0 after a termination.
@@ -85,6 +87,7 @@ class Steps(struct.PyTreeNode):
     truncated: Array
     ending: Array
     info: dict[str, Array]
+    levels: dict[str, Array]
     valid: Array
     value: Array
     next_value: Array
@@ -250,6 +253,7 @@ class Evaluation(struct.PyTreeNode):
         broken: whether the simulator failed. The return is then the lowest of all the episodes.
         agent_returns: the return of each agent, along a last axis.
         info: the sum of each `TimeStep.info` over the episode.
+        levels: from `evaluate` in JAX, what `randomize` drew, and the raw "reset_key".
     """
 
     returns: Array
@@ -258,6 +262,7 @@ class Evaluation(struct.PyTreeNode):
     broken: Array
     agent_returns: Array
     info: Scalars
+    levels: Scalars = struct.field(default_factory=dict)
 
 
 def fields_of(record: Any, base: type) -> dict[str, Any]:

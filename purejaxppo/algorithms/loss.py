@@ -3,6 +3,7 @@
 This has a twin in `kernels/cpp/objective.h`. Before you edit it, read `kernels/twins.py`.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -64,6 +65,7 @@ class Objective(struct.PyTreeNode):
     settings: Scalars  # a setting that is off is missing
     policy: Policy  # its statistics stay frozen, and its parameters are replaced
     terms: tuple[LossTerm, ...] = struct.field(pytree_node=False)
+    surrogate: Callable | None = struct.field(pytree_node=False)  # an extension's, in place of ours
 
     def outputs(self, params: PyTree, batch: Batch) -> Outputs:
         """Both networks on a batch [L, B]."""
@@ -79,9 +81,9 @@ class Objective(struct.PyTreeNode):
 
         # The actor. A sample that does not count must not reach the gradient as 0 · inf.
         log_ratio = jnp.where(batch.mask, outputs.dist.log_prob(batch.action) - batch.log_prob, 0.0)
-        ratio, is_ppo = jnp.exp(log_ratio), self.cfg.algorithm == "ppo"
+        ratio = jnp.exp(log_ratio)
         each = {
-            "policy_loss": policy_loss(ratio, batch.advantage, clip_eps if is_ppo else None),
+            "policy_loss": self._policy_loss(ratio, batch.advantage),
             "entropy": outputs.dist.entropy(entropy_key),
             "approx_kl": ratio - 1 - log_ratio,
             "clip_fraction": jnp.abs(ratio - 1) > (jnp.inf if clip_eps is None else clip_eps),
@@ -101,3 +103,9 @@ class Objective(struct.PyTreeNode):
         metrics = masked_mean(jax.lax.stop_gradient(each), batch.mask) | {"value_loss": error}
         kl = masked_mean(batch.dist.kl(outputs.dist), batch.mask)
         return Loss(actor, critic, added, kl, metrics | reported)
+
+    def _policy_loss(self, ratio: Array, advantage: Array) -> Array:
+        if self.surrogate:
+            return -self.surrogate(ratio, advantage)
+        is_ppo = self.cfg.algorithm == "ppo"
+        return policy_loss(ratio, advantage, self.settings.get("clip_eps") if is_ppo else None)

@@ -8,11 +8,14 @@ from typing import Any
 from purejaxppo.config.frozen import FrozenDict, plain
 from purejaxppo.config.spelling import or_none, respelled
 from purejaxppo.config.validators import (
+    FLAG,
+    FRACTION,
     KEYS,
     NAME,
     NON_NEGATIVE,
     NUMBER,
     NUMBERS,
+    POSITIVE,
     WIDTH,
     Validator,
     count_up_to,
@@ -34,6 +37,14 @@ ARGUMENTS: dict[str, dict[str, Validator]] = {
     "History": {"length": count_up_to(10_000), "keys": optional(KEYS)},
     "Noise": {"scale": _SCALE, "keys": optional(KEYS)},
     "Delay": {"steps": count_up_to(10_000, least=0), "of": one_of("action", "obs")},
+    "LastAction": {"reward": FLAG},
+    "Trials": {"episodes": count_up_to(100_000)},
+    "LevelReplay": {
+        "size": count_up_to(2**16),
+        "replay": FRACTION,
+        "temperature": POSITIVE,
+        "staleness": FRACTION,
+    },
     "RND": {"coef": NUMBER, "width": WIDTH},
     "Lagrangian": {
         "limit": _BOUND,
@@ -82,8 +93,8 @@ def _named(*names: str) -> Validator:
     )
 
 
-WRAPPERS = _named("History", "Noise", "Delay")
-EXTENSIONS = _named("RND", "Lagrangian", "Curriculum")
+WRAPPERS = _named("History", "Noise", "Delay", "LastAction", "Trials")
+EXTENSIONS = _named("RND", "Lagrangian", "Curriculum", "LevelReplay")
 
 
 def _checked(kind: str, arguments: Mapping[Any, Any]) -> dict[str, Any]:

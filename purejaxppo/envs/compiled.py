@@ -33,14 +33,16 @@ from purejaxppo.envs.innermost import with_innermost
 from purejaxppo.envs.registry import full_name, name_of
 from purejaxppo.envs.task import EnvSpec, Randomize, Task, control_of
 from purejaxppo.envs.tracing import traceable, unread
+from purejaxppo.envs.trials import Trials
 from purejaxppo.envs.wrapper import Wrapper, layers
 from purejaxppo.envs.wrappers import History, peeled
-from purejaxppo.speed.keys import split, streams
+from purejaxppo.speed.keys import as_key, split, streams
 from purejaxppo.trees import add_axis, all_finite, select, take, zeros_like
 from purejaxppo.types import Array, PyTree, Scalars, TimeStep
 
 # An accelerator rounds the factors of a product by default. That suits a network, but not physics.
 _PRECISION = "highest"
+RESET_KEY = "reset_key"
 
 
 class Instance(struct.PyTreeNode):
@@ -54,6 +56,11 @@ class Instance(struct.PyTreeNode):
     time: Array  # environment steps so far
     broken: Array  # the environment gave something not finite; `obs` is zeros in its place
     player: Array | None = None  # whose turn it is, in a game of turns
+    reset_key: Array | None = None  # kept only if an extension chooses the levels
+
+    @property
+    def level(self) -> Scalars:
+        return self.drawn if self.reset_key is None else self.drawn | {RESET_KEY: self.reset_key}
 
 
 class CompiledTask(Task):
@@ -62,6 +69,7 @@ class CompiledTask(Task):
     _function: Randomize | None = None
     _ranges: Mapping[str, Mapping] = FrozenDict({})
     _fixed: Collection[str] = ()
+    _is_steered = False
 
     def __init__(
         self,
@@ -137,18 +145,33 @@ class CompiledTask(Task):
                 raise ValueError(f"randomize: the environment never reads {name!r}.")
         return task
 
+    def steered(self) -> Self:
+        task = copy.copy(self)
+        task._is_steered = True
+        return task
+
     def drawn(self) -> Collection[str]:
         relative = {k for k, x in self._ranges.items() if x.keys() <= set(draws.RELATIVE)}
         return jax.eval_shape(self._drawn, jax.random.key(0), self.params).keys() - relative
 
-    def reset(self, key: Array, params: Scalars) -> Instance:
-        """An episode's start, with its randomised parameters drawn."""
+    def level(self, key: Array, params: Scalars) -> Scalars:
+        """All that decides an episode's start: its drawn parameters, and its reset's key."""
         drawn = {}
         if self._function or self._ranges:
             key, draw_key = streams(key, 2)
             drawn = self._drawn(draw_key, params)
+        return drawn | {RESET_KEY: jax.random.key_data(key)}
+
+    def start(self, level: Scalars, params: Scalars) -> Instance:
+        drawn = {name: x for name, x in level.items() if name != RESET_KEY}
+        key = jax.random.wrap_key_data(level[RESET_KEY], impl="threefry2x32")
         state, first = self._reset(key, self.params | params | drawn)
-        return self._instance(state, drawn, first, jnp.int32(0), jnp.array(False))
+        instance = self._instance(state, drawn, first, jnp.int32(0), jnp.array(False))
+        return instance.replace(reset_key=level[RESET_KEY] if self._is_steered else None)
+
+    def reset(self, key: Array, params: Scalars) -> Instance:
+        """An episode's start, in a fresh level."""
+        return self.start(self.level(as_key(key), params), params)
 
     def step(
         self, key: Array, instance: Instance, action: Array, params: Scalars
@@ -182,8 +205,9 @@ class CompiledTask(Task):
         )
 
     def limit(self, params: Scalars) -> Any:
-        otherwise = self.max_episode_steps or getattr(self.env, "max_episode_steps", None)
-        return {**parameters.parameters(self.env), **params}.get(self._limit_name, otherwise)
+        limit = self._episode_limit(params)
+        trials = [layer for layer in layers(self.env) if isinstance(layer, Trials)]
+        return limit * trials[0].episodes if trials and limit is not None else limit
 
     def env_at(self, params: Scalars) -> Any:
         return parameters.replace(self.env, params)
@@ -203,6 +227,15 @@ class CompiledTask(Task):
                     "numbers and arrays can be set or traced. Give it to the environment object."
                 )
         return {k: parameters.conform(k, x, self._present(k)) for k, x in values.items()}
+
+    def _episode_limit(self, params: Scalars) -> Any:
+        otherwise = self.max_episode_steps or getattr(self.env, "max_episode_steps", None)
+        return {**parameters.parameters(self.env), **params}.get(self._limit_name, otherwise)
+
+    @property
+    def _keeps_time(self) -> bool:
+        """Otherwise a suite's own clock ends the episodes."""
+        return bool(self.max_episode_steps) or not self.is_suite
 
     def _present(self, name: str) -> Array:
         """The value of a parameter that can be traced."""
@@ -225,6 +258,8 @@ class CompiledTask(Task):
         if isinstance(drawn, Mapping):
             drawn = {name: x for name, x in drawn.items() if name not in self._fixed}
         drawn = self.checked_parameters(drawn)
+        if RESET_KEY in {*drawn, *self._ranges}:
+            raise ValueError(f"A level has its own {RESET_KEY!r}: give the parameter another name.")
         if both := sorted(drawn.keys() & self._ranges.keys()):
             raise ValueError(f"Both the function randomize and the Config's draw {both}.")
         present = {name: params.get(name, self._present(name)) for name in self._ranges}
@@ -246,10 +281,11 @@ class CompiledTask(Task):
         self, key: Array, before: Instance, action: Array, params: Scalars
     ) -> tuple[Instance, TimeStep]:
         params = self.params | params | before.drawn
-        limit = self.limit(params) if self.max_episode_steps or not self.is_suite else None
+        limit = self.limit(params) if self._keeps_time else None
         at_limit = np.False_ if limit is None else before.time + 1 >= limit
         state, now = self._step(key, before.state, action, params, at_limit)
         after = self._instance(state, before.drawn, now, before.time + 1, before.broken)
+        after = after.replace(reset_key=before.reset_key)
         if hasattr(self.env, "carry_over"):  # or it would carry a NaN on for ever
             after = after.replace(state=select(after.broken, before.state, after.state))
         return after, now.replace(
@@ -287,7 +323,8 @@ class CompiledTask(Task):
 
     def _played(self, params: Scalars, at_limit: Any) -> Any:
         env = self.env_at(params)
-        return with_innermost(env, at_limit) if isinstance(env, Wrapper) else env
+        limit = self._episode_limit(params) if self._keeps_time else None
+        return with_innermost(env, at_limit, limit) if isinstance(env, Wrapper) else env
 
     def _carried(self, last: PyTree, fresh: PyTree, params: Scalars) -> PyTree:
         state = as_state(self.env_at(params).carry_over(last, fresh), "carry_over")

@@ -33,8 +33,10 @@ class _Innermost(Wrapper):
         return state, now.replace(truncated=jnp.logical_or(now.truncated, self.at_limit))
 
 
-def with_innermost(env: Any, at_limit: Any) -> Any:
-    """`env` for one step, which is an episode's last if `at_limit`."""
+def with_innermost(env: Any, at_limit: Any, limit: Any = None) -> Any:
+    """`env` for one step, which is an episode's last if `at_limit`. `Trials` takes the `limit`."""
+    if hasattr(type(env), "with_episode_limit"):
+        return env.with_episode_limit(limit)
     if isinstance(env, Wrapper):
-        return changed(env, env=with_innermost(env.env, at_limit))
+        return changed(env, env=with_innermost(env.env, at_limit, limit))
     return _Innermost(env, at_limit)

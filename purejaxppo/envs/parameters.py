@@ -70,6 +70,13 @@ def numeric_parameters(env: Any) -> dict[str, Any]:
     return {k: v for k, v in parameters(env).items() if k not in fixed and _is_numeric(v)}
 
 
+def tree_parameters(part: Any) -> dict[str, Any]:
+    """The others that are pytrees of numbers and arrays, such as a network's weights."""
+    left_out = {*structural(part), *numeric_parameters(part)}
+    each = {k: x for k, x in parameters(part).items() if k not in left_out and jax.tree.leaves(x)}
+    return {k: x for k, x in each.items() if all(map(_is_numeric, jax.tree.leaves(x)))}
+
+
 def inert(env: Any) -> dict[str, str]:
     """The parameters that would do nothing, each with the reason."""
     if isinstance(env, Layer):
@@ -173,6 +180,18 @@ def conform(name: str, value: Any, present: Any, kind: str = "environment parame
     if isinstance(present, numbers.Real) and not traced:  # the environment may rely on its type
         return np.asarray(array, type(present)).item()
     return jnp.asarray((jnp if traced else np).broadcast_to(array, np.shape(present)), dtype)
+
+
+def conform_tree(name: str, value: Any, present: Any) -> Any:
+    """The same for each array of a setting that is a pytree."""
+    if (found := jax.tree.structure(value)) != (wanted := jax.tree.structure(present)):  # type: ignore[operator]
+        raise ValueError(f"The setting {name!r} has the structure {wanted}, not {found}.")
+
+    def leaf(path: tuple, x: Any, like: Any) -> Any:
+        checked = conform(name + jax.tree_util.keystr(path), x, like, "setting")
+        return jnp.asarray(checked, jnp.result_type(like))
+
+    return jax.tree.map_with_path(leaf, value, present)
 
 
 def _is_numeric(value: Any) -> bool:

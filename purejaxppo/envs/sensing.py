@@ -5,6 +5,13 @@ from typing import Any
 
 from purejaxppo.config.validators import unknown_name
 
+LAST = "last"  # the key that `LastAction` adds
+EPISODE_ENDED, FIRST_RETURN, LAST_RETURN = (
+    "episode_ended",
+    "first_return",
+    "last_return",
+)  # `Trials`
+
 
 def on_keys(function: Callable, keys: Collection[str] | None, obs: Any, *rest: Any) -> Any:
     """`function` on the parts of an observation or its space that `keys` names, or on all."""

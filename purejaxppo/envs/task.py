@@ -86,6 +86,10 @@ class Task(abc.ABC):
         """A copy in which each episode draws its parameters, other than `fixed`."""
         raise ValueError("randomize cannot reach into a simulator's own reset.")
 
+    def steered(self) -> Self:
+        """A copy whose instances keep their levels whole, for an extension that chooses them."""
+        raise ValueError("An extension cannot choose the levels of a simulator in Python.")
+
     def drawn(self) -> Collection[str]:
         """The parameters that each episode draws without regard to their present values."""
         return ()

@@ -4,6 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from flax import struct
+
+from purejaxppo.config.built_ins import check_fields
 from purejaxppo.envs.adapter import Layer
 from purejaxppo.envs.registry import as_env
 from purejaxppo.types import Array, PyTree, TimeStep
@@ -55,6 +58,19 @@ class Wrapper(Layer):
         if name == "env" or name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.env, name)
+
+
+class BuiltIn(Wrapper):
+    """One that a config can name, and whose arguments are checked as a config's are."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_fields(self)
+
+
+def static(default: Any) -> Any:
+    """A keyword that shapes the program."""
+    return struct.field(pytree_node=False, default=default, kw_only=True)
 
 
 def layers(env: Any) -> list[Any]:

@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 
-from purejaxppo.config.built_ins import ARGUMENTS, WRAPPERS, built, check_fields
+from purejaxppo.config.built_ins import ARGUMENTS, WRAPPERS, built
 from purejaxppo.envs.actions import bounds_of, idle_action, read_action_space
 from purejaxppo.envs.parameters import with_parameters
 from purejaxppo.envs.registry import as_env
 from purejaxppo.envs.sensing import on_keys, sensed
-from purejaxppo.envs.wrapper import Wrapper
+from purejaxppo.envs.trials import LastAction, Trials
+from purejaxppo.envs.wrapper import BuiltIn, Wrapper, static
 from purejaxppo.speed.keys import derive, draw
 from purejaxppo.trees import add_axis, is_traced, select, take
 from purejaxppo.types import Array, PyTree, TimeStep
@@ -23,26 +23,16 @@ from purejaxppo.types import Array, PyTree, TimeStep
 _NOISE_STREAM = 2**20  # of a step's key, which the inner environment gets as it is
 
 
-def _static(default: Any = dataclasses.MISSING) -> Any:
-    return struct.field(pytree_node=False, default=default, kw_only=True)
-
-
-class _BuiltIn(Wrapper):
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_fields(self)
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
-class History(_BuiltIn):
+class History(BuiltIn):
     """The last `length` observations along a new first axis, oldest first.
 
     An episode starts filled with its first observation. Of a dict, `keys` chooses those to stack.
     In a game of turns, each player has a history of their own, of what they saw at their moves.
     """
 
-    length: int = _static(4)
-    keys: Sequence[str] | None = _static(None)
+    length: int = static(4)
+    keys: Sequence[str] | None = static(None)
 
     stateful = True
     observation_space = None
@@ -78,14 +68,14 @@ class History(_BuiltIn):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Noise(_BuiltIn):
+class Noise(BuiltIn):
     """Gaussian noise of deviation `scale`, a number or an array, on observations that are floats.
 
     Of a dict, `keys` chooses those to disturb. By default they are all but the privileged ones.
     """
 
     scale: float = dataclasses.field(default=0.01, kw_only=True)
-    keys: Sequence[str] | None = _static(None)
+    keys: Sequence[str] | None = static(None)
 
     observation_space = None
 
@@ -117,15 +107,15 @@ class Noise(_BuiltIn):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Delay(_BuiltIn):
+class Delay(BuiltIn):
     """Each action takes effect `steps` steps late, or with `of="obs"` each observation arrives so.
 
     Until then, the action is the middle of a Box or the first choice, and the observation is the
     episode's first. Privileged observations are never late.
     """
 
-    steps: int = _static(1)
-    of: str = _static("action")
+    steps: int = static(1)
+    of: str = static("action")
 
     stateful = True
 
@@ -154,7 +144,7 @@ class Delay(_BuiltIn):
         return idle_action(read_action_space(self.action_space), agents, bounds_of(space))
 
 
-_KINDS = {kind.__name__: kind for kind in (History, Noise, Delay)}
+_KINDS = {kind.__name__: kind for kind in (History, Noise, Delay, LastAction, Trials)}
 
 
 def wrapped(env: Any, env_params: Mapping[str, Any], wrappers: Sequence[Mapping]) -> Any:

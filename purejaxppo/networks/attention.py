@@ -65,7 +65,12 @@ class Transformer(nn.Module):
             query, own = jnp.split(projected, [self.size], -1)
             caches.append(jnp.concatenate([past[:, :, layer], own.astype(jnp.float32)]))
             bias = self.param(f"bias_{layer}", nn.initializers.zeros, (self.heads, self.window + 1))
-            read = _attention(query, caches[-1].astype(x.dtype), reach, bias + self._recency())
+            given = query, caches[-1].astype(x.dtype), reach, bias + self._recency()
+            read = _attention(*given)
+            if self.is_mutable_collection("intermediates"):  # only `Policy.attention` asks
+                self.sow(
+                    "intermediates", "weights", _weights(query[0], given[1], reach[0], given[3])
+                )
             x = self._gated(x, Dense(self.size)(fold(read)))
             hidden = nn.relu(Dense(self.size)(nn.LayerNorm(dtype=x.dtype)(x)))
             x = self._gated(x, Dense(self.size)(hidden))
@@ -129,10 +134,16 @@ def _attention(query: Array, cache: Array, reach: Array, bias: Array) -> Array:
 
 def _one_step(query: Array, cache: Array, reach: Array, bias: Array) -> Array:
     """The same for one query [B, D]. Matrix products would first transpose the whole cache."""
+    value = jnp.split(cache, 2, axis=-1)[1].reshape(*cache.shape[:2], len(bias), -1)
+    weights = _weights(query, cache, reach, bias).astype(value.dtype)
+    return (weights[..., None] * value).sum(0).reshape(len(query), -1)
+
+
+def _weights(query: Array, cache: Array, reach: Array, bias: Array) -> Array:
+    """Those of one query, as [W + 1, B, H], oldest first."""
     heads, span = bias.shape
-    key, value = (x.reshape(*x.shape[:2], heads, -1) for x in jnp.split(cache, 2, axis=-1))
+    key = jnp.split(cache, 2, axis=-1)[0].reshape(*cache.shape[:2], heads, -1)
     query = query.reshape(len(query), heads, -1)
     scores = (query * key).sum(-1) / math.sqrt(query.shape[-1]) + bias.T[:, None]
     visible = np.arange(span)[::-1, None] <= reach
-    weights = nn.softmax(jnp.where(visible[..., None], scores, IMPOSSIBLE), 0).astype(value.dtype)
-    return (weights[..., None] * value).sum(0).reshape(len(query), -1)
+    return nn.softmax(jnp.where(visible[..., None], scores, IMPOSSIBLE), 0)

@@ -1,5 +1,6 @@
 """`Policy`: a model with its numbers. It is a pytree, and the loop acts through it too."""
 
+import dataclasses
 import functools
 import math
 from pathlib import Path
@@ -16,8 +17,9 @@ from purejaxppo.envs.checks import mask_in
 from purejaxppo.envs.task import EnvSpec
 from purejaxppo.files import PathLike
 from purejaxppo.maths.statistics import Moments
+from purejaxppo.networks.attention import Transformer
 from purejaxppo.networks.model import Model
-from purejaxppo.networks.network import carry_after, further
+from purejaxppo.networks.network import carry_after, further, main
 from purejaxppo.networks.policy_files import write_policy
 from purejaxppo.trees import add_axis, is_traced, select, take
 from purejaxppo.types import Array, Outputs, PyTree, Scalars, Steps
@@ -119,6 +121,14 @@ class Policy(struct.PyTreeNode):
         """A distrax distribution: for a Box, on the unit scale and before any squash."""
         dist, carry = self._one("actor", obs, carry, self._legal(obs, action_mask))
         return dist.to_distrax(), carry
+
+    def attention(self, obs: Any, *, carry: Carry | None = None) -> tuple[Array, Carry]:
+        """The actor's attention weights [layers, heads, window + 1], with `obs` itself last."""
+        if not isinstance(self.model.actor.memory, Transformer):
+            raise ValueError("Only an actor with rnn='transformer' has attention weights.")
+        after = self._one("actor", obs, carry, None)[1]
+        before = (self.initial_carry() if carry is None else carry)["actor"]
+        return _attention(self, self.model.actor_view.checked(obs), before), after
 
     def _legal(self, obs: Any, mask: Any) -> Array | None:
         """The mask that is given, or else the one in the observation."""
@@ -284,3 +294,13 @@ def _for_one(policy: Policy, role: str, obs: PyTree, carry: PyTree, mask: Array 
         result, carries = policy.values(obs, add_axis(carry), start)
         carry = carry_after(carries, 0)
     return take(result, (0, 0)), take(carry, 0)
+
+
+@jax.jit
+def _attention(policy: Policy, obs: PyTree, carry: PyTree) -> Array:
+    actor, (obs, start) = policy.model.actor, add_axis(add_axis((obs, jnp.array(False))))
+    below = dataclasses.replace(policy.model, actor=dataclasses.replace(actor, memory=None))
+    features, _ = policy.replace(model=below)._features("actor", obs, (), start)
+    variables, given = {"params": policy.params["actor"]["memory"]}, (main(features), start)
+    _, found = actor.memory.apply(variables, add_axis(carry), *given, mutable="intermediates")
+    return jnp.stack(found["intermediates"]["weights"])[:, :, 0].mT

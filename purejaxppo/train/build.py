@@ -101,7 +101,9 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     if not isinstance(agent, Agent):
         raise ValueError(f"agent must be an Agent(actor=..., critic=...), not {type(agent)}.")
 
-    collector = for_training(cfg, cfg.env if env is None else env, randomize)
+    hooks = Hooks.of(all_extensions(cfg, parts.get("extensions")))
+    steered = bool(hooks.having("choose_level"))
+    collector = for_training(cfg, cfg.env if env is None else env, randomize, steered=steered)
     task = collector.task
     obs_space = getattr(task.env, "observation_space", None)
     view = View.of(task.obs_spec, obs_space, cfg, task.exact_spaces, task.stacked)
@@ -112,14 +114,13 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
     model = Model.build(cfg, agent, view, task.actions, task.num_seats)
     refuse_meaningless(cfg, collector, model, agent, optimizer is not None, update_rule is not None)
 
-    hooks = Hooks.of(all_extensions(cfg, parts.get("extensions")))
     priors = None
     if cfg.explore_coef is not None:
         priors = Priors(task.env.exploration_priors, model.actions)
     terms = LossTerms(cfg, priors, extra_loss)
     own = {"agent": agent != Agent(), "optimizer": optimizer, "update_rule": update_rule}
     additions = [f"your own {name}" for name, given in own.items() if given]
-    additions += terms.on()
+    additions += [*terms.on(), *(f"the surrogate of {x}" for x in hooks.having("surrogate"))]
     additions += ["a Dict or Tuple of actions"] * isinstance(task.actions, MixedActions)
     kernels = choose_kernels(cfg, model, additions)
 
@@ -207,6 +208,8 @@ def _traced_once(learner: Learner) -> tuple[Learner, list[str]]:
 
         def first_update() -> tuple:
             first = tried.init(jax.random.key(0))
+            if hooks.having("choose_level"):
+                tried.collect(first)
             last = tried.update(first, zeros_like(tried.rollout_like(first)))[0]
             return first, last, tried.policy(last)
 

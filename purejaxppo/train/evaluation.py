@@ -45,14 +45,16 @@ def evaluate(
     check_single(policy, "evaluate")
     collector, params = for_policy(policy, env, env_params, randomize)
     check_fit(policy, collector.task)
-    return collector.play(
+    key, count = as_key(key), INSTANCES.apply("num_episodes", num_episodes)
+    result = collector.play(
         acting(policy, deterministic),
         params,
-        as_key(key),
-        INSTANCES.apply("num_episodes", num_episodes),
+        key,
+        count,
         optional(COUNT).apply("max_steps", max_steps),
         _checked_opponent(opponent, collector.task, deterministic),
     )
+    return result.replace(levels=collector.levels(params, key, count))
 
 
 def acting(policy: Policy, deterministic: bool | None) -> Policy:

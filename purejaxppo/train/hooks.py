@@ -1,9 +1,8 @@
-"""`Hooks`: how the loop calls a learner's extensions, and checks what they return."""
+"""`Hooks`: how the loop calls a learner's extensions."""
 
 import dataclasses
 import functools
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -14,25 +13,30 @@ from purejaxppo import devices
 from purejaxppo.algorithms.loss_terms import LossTerm, checked_loss, scalars
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.checks import as_state
-from purejaxppo.envs.parameters import changed, conform, numeric_parameters, parameters
+from purejaxppo.envs.parameters import (
+    changed,
+    conform,
+    conform_tree,
+    numeric_parameters,
+    parameters,
+    tree_parameters,
+)
+from purejaxppo.envs.tracing import held
 from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import derive
+from purejaxppo.train.hook_checks import (
+    METHODS,
+    asked_for,
+    check_extension,
+    checked_steps,
+    shaped_like,
+    strongly_typed,
+)
 from purejaxppo.train.state import State
 from purejaxppo.trees import zeros_like
 from purejaxppo.types import AnySteps, Array, Batch, Metrics, Outputs, PyTree, Rollout, Scalars
 
 Set = Callable[..., State]  # `learner.set`
-
-# What each method is given, and what it returns.
-METHODS = {
-    "init": (("key", "rollout"), ("params", "state")),
-    "on_start": (("state",), ("state", "changes")),
-    "on_rollout": (("params", "state", "rollout"), ("state", "rollout", "metrics")),
-    "on_batch": (("params", "state", "batch"), ("state", "batch", "metrics")),
-    "loss": (("params", "state", "minibatch", "outputs", "key"), ("loss", "metrics")),
-    "on_update": (("state", "metrics"), ("state", "changes")),
-    "on_evaluation": (("state",), ("state", "changes")),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +51,11 @@ class Hooks:
     def of(cls, extensions: Mapping[str, Any]) -> "Hooks":
         """With all their numeric fields as settings."""
         for name, extension in extensions.items():
-            _check_extension(name, extension)
+            check_extension(name, extension)
+        if len(rivals := [k for k, x in extensions.items() if hasattr(x, "surrogate")]) > 1:
+            raise ValueError(
+                f"Only one extension may have a surrogate, not {' and '.join(rivals)}."
+            )
         with jax.ensure_compile_time_eval():
             settings = {
                 f"{name}.{field}": jnp.asarray(value, jnp.result_type(value))
@@ -65,8 +73,21 @@ class Hooks:
         """The names of the extensions with any of these methods."""
         return [k for k, x in self.extensions.items() if any(hasattr(x, m) for m in methods)]
 
-    def checked_setting(self, name: str, value: Any) -> Array:
-        """A value for "name.field", as an array like its present one."""
+    @property
+    def trees(self) -> dict[str, PyTree]:
+        """The fields that are pytrees of arrays. Each is a setting once it is given a value."""
+        each = self.extensions.items()
+        return {f"{name}.{k}": x for name, own in each for k, x in tree_parameters(own).items()}
+
+    def held(self, changing: Collection[str]) -> Scalars:
+        """The settings that every state holds."""
+        named = {k: self.checked_setting(k, x) for k, x in self.trees.items() if k in changing}
+        return held(self.settings, changing) | named
+
+    def checked_setting(self, name: str, value: Any) -> PyTree:
+        """A value for "name.field", as arrays like its present ones."""
+        if name not in self.settings and name in (trees := self.trees):
+            return conform_tree(name, value, trees[name])
         if name not in self.settings:
             known = [f"{k}.{field}" for k, x in self.extensions.items() for field in parameters(x)]
             if name in known:
@@ -105,6 +126,15 @@ class Hooks:
         """The extensions' losses, with one update's states and settings."""
         return tuple(functools.partial(self._loss, x, state, policy) for x in self.having("loss"))
 
+    def surrogate(self, state: State) -> Callable[[Array, Array], Array] | None:
+        """What each sample should maximise, if an extension says so."""
+        each = (functools.partial(self._surrogate, x, state) for x in self.having("surrogate"))
+        return next(each, None)
+
+    def chooser(self, state: State) -> Callable[[Scalars, Array], Scalars] | None:
+        """From a fresh level and a key to the level to play, if any extension chooses."""
+        return functools.partial(self._chosen, state) if self.having("choose_level") else None
+
     def on_update(self, state: State, metrics: Metrics, set_: Set) -> State:
         """Between updates."""
         return self._change("on_update", state, set_, metrics)
@@ -117,7 +147,7 @@ class Hooks:
         self, name: str, like: Rollout, key: Array, settings: Scalars, policy: Policy
     ) -> Any:
         found = self._call(name, "init", settings, {"policy": policy}, key, zeros_like(like))
-        return jax.tree.map(_strongly_typed, as_state(found, self._source(name, "init")))
+        return jax.tree.map(strongly_typed, as_state(found, self._source(name, "init")))
 
     def _transform(
         self, method: str, state: State, policy: Policy, steps: AnySteps
@@ -135,7 +165,7 @@ class Hooks:
             source = self._source(name, method)
             state, steps = (
                 self._kept(name, method, state, own),
-                _checked(source, name, steps, found),
+                checked_steps(source, name, steps, found),
             )
             metrics |= {f"{name}/{k}": x for k, x in scalars(source, reported).items()}
         return state, _along_batch(devices.own_part, steps), metrics
@@ -158,6 +188,26 @@ class Hooks:
         loss, metrics = checked_loss(self._source(name, "loss"), found)
         return loss, {f"{name}/{k}": x for k, x in ({"loss": loss} | metrics).items()}
 
+    def _surrogate(self, name: str, state: State, ratio: Array, advantage: Array) -> Array:
+        offered = {"state": state.extensions[name]}
+        found = self._call(name, "surrogate", state.settings, offered, ratio, advantage)
+        if not isinstance(found, jax.Array) or found.shape != ratio.shape:
+            given = f"shape {found.shape}" if isinstance(found, jax.Array) else type(found).__name__
+            raise ValueError(
+                f"{self._source(name, 'surrogate')} must return a number for each sample, in the "
+                f"shape {ratio.shape} of its arguments, and not {given}."
+            )
+        return found
+
+    def _chosen(self, state: State, level: Scalars, key: Array) -> Scalars:
+        for number, name in enumerate(self.having("choose_level")):
+            given = state.extensions[name], dict(level), derive(key, number)
+            found = self._call(name, "choose_level", state.settings, {}, *given)
+            level = shaped_like(
+                f"{self._source(name, 'choose_level')} returns a level", level, found
+            )
+        return level
+
     def _change(self, method: str, state: State, set_: Set, *given: Any) -> State:
         for name in self.having(method):
             own, offered = state.extensions[name], {"env_params": state.env_params}
@@ -169,13 +219,14 @@ class Hooks:
             state = self._kept(name, method, state, own)
         return state
 
-    def _call(self, name: str, method: str, settings: Scalars, offered: dict, *given: Any) -> tuple:
+    def _call(self, name: str, method: str, settings: Scalars, offered: dict, *given: Any) -> Any:
         """The method, on the extension with its present settings."""
         settings = self.settings | settings
-        own = {k.partition(".")[2]: settings[k] for k in self.settings if k.startswith(f"{name}.")}
+        own = {k.partition(".")[2]: x for k, x in settings.items() if k.startswith(f"{name}.")}
         function = getattr(changed(self.extensions[name], **own), method)
-        result = function(*given, **_asked_for(function, settings=settings, **offered))
-        wanted = METHODS[method][1]
+        result = function(*given, **asked_for(function, settings=settings, **offered))
+        if not (wanted := METHODS[method][1]):
+            return result
         fits = isinstance(result, tuple) and len(result) == len(wanted)
         if not fits or (method != "init" and not isinstance(result[-1], Mapping)):
             last = "" if method == "init" else f", where {wanted[-1]} is a dict"
@@ -185,86 +236,13 @@ class Hooks:
 
     def _kept(self, name: str, method: str, state: State, own: PyTree) -> State:
         source = self._source(name, method)
-        own = _like(f"{source} returns a state", state.extensions[name], as_state(own, source))
+        own = shaped_like(
+            f"{source} returns a state", state.extensions[name], as_state(own, source)
+        )
         return state.replace(extensions=state.extensions | {name: own})
 
     def _source(self, name: str, method: str) -> str:
         return f"{type(self.extensions[name]).__name__}.{method}"
-
-
-def _check_extension(name: Any, extension: Any) -> None:
-    if not isinstance(name, str) or not name or {".", "/"} & set(name) or name == "env_params":
-        raise ValueError(f"An extension's name must be text without . or /, not {name!r}.")
-    if isinstance(extension, type):
-        raise ValueError(f"An extension must be an instance: pass {extension.__name__}().")
-    kind = type(extension).__name__
-    for method in dir(extension):
-        if (
-            method.startswith("on_")
-            and method not in METHODS
-            and callable(getattr(extension, method))
-        ):
-            raise ValueError(f"{kind}: {unknown_name('method', method, METHODS)}")
-    if not (methods := [method for method in METHODS if hasattr(extension, method)]):
-        raise ValueError(f"The extension {kind} has none of the methods {', '.join(METHODS)}.")
-    for method in methods:
-        function, given = getattr(extension, method), METHODS[method][0]
-        offered = "settings", "env_params" if "changes" in METHODS[method][1] else "policy"
-        try:
-            inspect.signature(function).bind(
-                *given, **_asked_for(function, **dict.fromkeys(offered))
-            )
-        except TypeError:
-            raise ValueError(
-                f"{kind}.{method} must take (self, {', '.join(given)}), and may add "
-                f"{' and '.join(offered)}."
-            ) from None
-
-
-def _asked_for(function: Callable, **offered: Any) -> dict[str, Any]:
-    return {k: x for k, x in offered.items() if k in inspect.signature(function).parameters}
-
-
-def _strongly_typed(x: Array) -> Array:
-    """A Python number would otherwise change its type in the first update."""
-    return x.astype(x.dtype) if x.weak_type else x
-
-
-def _like(what: str, before: PyTree, after: PyTree) -> PyTree:
-    """`after`, which must have the structure and the shapes of `before`, in its types."""
-    if (old := jax.tree.structure(before)) != (new := jax.tree.structure(after)):  # type: ignore[operator]
-        raise ValueError(f"{what} of another structure: {new} in place of {old}.")
-
-    def leaf(path: tuple, old: Array, new: Any) -> Array:
-        new = jnp.asarray(new)
-        floats = [jnp.issubdtype(x.dtype, jnp.floating) for x in (old, new)]
-        if old.shape != new.shape or floats == [False, True]:
-            raise ValueError(
-                f"{what} that changed{jax.tree_util.keystr(path) and ' in '}"
-                f"{jax.tree_util.keystr(path)}, from shape {old.shape} and {old.dtype} to shape "
-                f"{new.shape} and {new.dtype}."
-            )
-        return new if new.dtype == old.dtype else new.astype(old.dtype)
-
-    return jax.tree.map_with_path(leaf, before, after)
-
-
-def _checked(source: str, name: str, before: Any, after: Any) -> Any:
-    """New `extras` join those of the other extensions, also under "name/key", where none clash."""
-    kind = type(before).__name__
-    if type(after) is not type(before):
-        raise ValueError(f"{source} must return the {kind} second, not {type(after).__name__}.")
-    if not isinstance(before, Batch):
-        return _like(f"{source} returns a {kind}", before, after)
-    added = {k: x for k, x in after.extras.items() if x is not before.extras.get(k)}
-    # With a memory, minibatches are whole sequences, so one entry can stand for each.
-    allowed = [before.mask.shape, *[(1, before.mask.shape[1])] * len(jax.tree.leaves(before.carry))]
-    for key, tree in added.items():
-        if any(jnp.shape(x)[:2] not in allowed for x in jax.tree.leaves(tree)):
-            raise ValueError(f"{source}: extras[{key!r}] must start with axes {before.mask.shape}.")
-    extras = before.extras | added | {f"{name}/{key}": x for key, x in added.items()}
-    same = _like(f"{source} returns a Batch", before, after.replace(extras=before.extras))
-    return same.replace(extras=extras)
 
 
 def _along_batch(function: Callable[[PyTree, int], PyTree], steps: AnySteps) -> AnySteps:

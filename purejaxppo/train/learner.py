@@ -33,7 +33,7 @@ class Learner(Setup):
 
     def collect(self, state: State) -> tuple[State, Rollout]:
         """`num_steps` steps of every instance, by the present policy."""
-        return self.collector.collect(state, self.acting(state))
+        return self.collector.collect(state, self.acting(state), self.hooks.chooser(state))
 
     def update(self, state: State, rollout: Rollout) -> tuple[State, Metrics]:
         """Learn from a rollout of the present policy, and report."""
@@ -58,7 +58,7 @@ class Learner(Setup):
             anneal=annealed_share(cfg, state.update),
             minibatches=Minibatches(cfg.num_minibatches, self.model.recurrent, self.model.agents),
             reestimate=reestimate,
-            objective=Objective(cfg, settings, policy, terms),
+            objective=Objective(cfg, settings, policy, terms, self.hooks.surrogate(state)),
         )
         params, rule_state, found = self.rule.update(state.params, state.rule_state, batch, context)
         found = completed(found, params, batch, context) | rollout_metrics | batch_metrics

@@ -10,6 +10,7 @@ from flax import struct
 from purejaxppo.algorithms.loss_terms import LossTerm
 from purejaxppo.algorithms.optimizer import MakeOptimizer
 from purejaxppo.config.config import Config
+from purejaxppo.config.validators import FLAG
 from purejaxppo.envs.task import Randomize
 from purejaxppo.networks.model import Agent
 from purejaxppo.networks.policy import Policy
@@ -18,6 +19,7 @@ from purejaxppo.speed.bundle import scan
 from purejaxppo.train.build import make_learner
 from purejaxppo.train.evaluator import Evaluator
 from purejaxppo.train.state import State
+from purejaxppo.train.watching import Watcher
 from purejaxppo.types import Array, Evaluation, Metrics, PyTree
 
 
@@ -51,26 +53,29 @@ def make_train(
     extra_loss: LossTerm | None = None,
     update_rule: tuple[Callable, Callable] | None = None,
     extensions: Mapping[str, Any] | None = None,
+    progress: bool = False,
 ) -> Callable[..., Output]:
     """The pure function `train(key, **overrides)`, ready for `jax.jit` and `jax.vmap`.
 
     Overrides are continuous settings, `env_params` and `init_policy`, and may be traced. The
-    keywords here are those of `make_learner`.
+    other keywords here are those of `make_learner`. `progress` shows one bar, also under `vmap`.
     """
-    learner = make_learner(**locals())  # every argument, by its name
+    learner = make_learner(**{k: x for k, x in locals().items() if k != "progress"})
+    watcher = Watcher(learner.cfg) if FLAG.apply("progress", progress) else None
     evaluate = Evaluator(learner, env) if learner.cfg.eval_every else None
+
+    def step(state: State, number: Array) -> tuple[State, Metrics]:
+        state, metrics = learner.step(state)
+        if watcher:
+            watcher.after(number, metrics)
+        return state, metrics
 
     def train(key: Array, **overrides: Any) -> Output:
         first = learner.init(key, **overrides)
         shared = {name: getattr(first, name) for name in ("update", "settings", "env_params")}
         state = apart_for_each_key(first.key, first).replace(**shared)
-        state, metrics, evals = scan_updates(
-            learner.cfg,
-            lambda state, _: learner.step(state),
-            evaluate,
-            state,
-            evaluate.nothing() if evaluate else None,
-        )
+        evals = evaluate.nothing() if evaluate else None
+        state, metrics, evals = scan_updates(learner.cfg, step, evaluate, state, evals)
         return Output(learner.policy(state), state, metrics, evals)
 
     return train

@@ -12,7 +12,6 @@ from purejaxppo.algorithms.loss_terms import LossTerms
 from purejaxppo.algorithms.update_rule import UpdateRule
 from purejaxppo.config.config import CONTINUOUS, FIELDS, Config, check_names
 from purejaxppo.envs.task import EnvSpec, Task
-from purejaxppo.envs.tracing import held
 from purejaxppo.kernels.choice import Kernels
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.model import Model
@@ -71,7 +70,7 @@ class Setup:
         """A fresh state. Any continuous setting or environment parameter may be a traced value."""
         cfg, task, model = self.cfg, self.task, self.model
         on = {name: jnp.float32(x) for name in CONTINUOUS if (x := getattr(cfg, name)) is not None}
-        settings = on | held(self.hooks.settings, self.changing) | self._checked_settings(overrides)
+        settings = on | self.hooks.held(self.changing) | self._checked_settings(overrides)
         env_params = task.held(self.changing) | self._checked_env_params(env_params)
         if init_policy is not None and "init_std" in overrides:
             raise ValueError("init_std only shapes the first parameters, which init_policy gives.")

@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from purejaxppo.envs.host.layers import AGENTS, attribute
 from purejaxppo.envs.host.masks import MASK
+from purejaxppo.envs.host.trials import LastAction, Trials
 from purejaxppo.envs.sensing import on_keys, sensed
 
 
@@ -95,7 +96,7 @@ class Delay(gymnasium.Wrapper):
         return on_keys(lambda _, late: late, self._keys, obs, self._queue[0]), *rest
 
 
-KINDS = {kind.__name__: kind for kind in (History, Noise, Delay)}
+KINDS = {kind.__name__: kind for kind in (History, Noise, Delay, LastAction, Trials)}
 
 
 def _idle(space: Any) -> Any:

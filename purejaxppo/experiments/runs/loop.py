@@ -12,10 +12,10 @@ from purejaxppo.experiments.interrupts import deferred
 from purejaxppo.experiments.logs.rows import Columns
 from purejaxppo.experiments.loop import Loop
 from purejaxppo.experiments.parallel import ParallelRuns
-from purejaxppo.experiments.progress import Progress, count_of
 from purejaxppo.experiments.runs.recorder import Recorder
 from purejaxppo.experiments.runs.result import Result, joined
 from purejaxppo.experiments.saving.folder import Manifest, way_to_resume
+from purejaxppo.progress import Progress, count_of
 from purejaxppo.train.scores import Score
 from purejaxppo.train.state import State
 from purejaxppo.types import Evaluation, Metrics

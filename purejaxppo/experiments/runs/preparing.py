@@ -8,13 +8,13 @@ from pathlib import Path
 from purejaxppo.config.config import Config
 from purejaxppo.experiments import memory
 from purejaxppo.experiments.parallel import ParallelRuns
-from purejaxppo.experiments.progress import Progress
 from purejaxppo.experiments.runs.banner import banner
 from purejaxppo.experiments.runs.loop import Callback
 from purejaxppo.experiments.saving.folder import MANIFEST, Manifest, write_manifest
 from purejaxppo.experiments.saving.parts import steady
 from purejaxppo.experiments.shelf import Shelf
 from purejaxppo.experiments.stepped import runs_for
+from purejaxppo.progress import Progress
 from purejaxppo.train.build import Parts, any_learner, given_parts
 from purejaxppo.train.evaluator import Evaluator
 

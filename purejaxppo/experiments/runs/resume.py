@@ -16,7 +16,6 @@ from purejaxppo.experiments import hosts
 from purejaxppo.experiments.cache import compilation_cache_on
 from purejaxppo.experiments.logs.wandb import wandb_names
 from purejaxppo.experiments.parallel import ParallelRuns
-from purejaxppo.experiments.progress import Progress
 from purejaxppo.experiments.runs.loop import Callback, RunLoop
 from purejaxppo.experiments.runs.preparing import (
     announced_runs,
@@ -46,6 +45,7 @@ from purejaxppo.experiments.saving.parts import ENVIRONMENT, of_run
 from purejaxppo.experiments.saving.policies import read_policy
 from purejaxppo.experiments.saving.restoring import check_settings, restored
 from purejaxppo.files import PathLike
+from purejaxppo.progress import Progress
 from purejaxppo.train.build import Parts, given_parts
 from purejaxppo.train.state import State
 

@@ -12,7 +12,6 @@ from purejaxppo.config.validators import LONG_COUNT, optional, seed_range
 from purejaxppo.experiments import hosts
 from purejaxppo.experiments.cache import compilation_cache_on
 from purejaxppo.experiments.logs.wandb import wandb_names
-from purejaxppo.experiments.progress import Progress
 from purejaxppo.experiments.runs.loop import Callback, RunLoop
 from purejaxppo.experiments.runs.preparing import (
     announced_runs,
@@ -36,6 +35,7 @@ from purejaxppo.experiments.saving.policies import load_policy
 from purejaxppo.files import PathLike
 from purejaxppo.networks.policy import Policy
 from purejaxppo.networks.policy_files import write_policy
+from purejaxppo.progress import Progress
 from purejaxppo.train.build import Parts, given_parts
 
 

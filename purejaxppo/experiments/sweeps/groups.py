@@ -14,6 +14,7 @@ from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.parameters import conform, with_parameters
 from purejaxppo.envs.registry import name_of
 from purejaxppo.envs.tracing import held
+from purejaxppo.experiments.sweeps.choices import Choices, chosen
 from purejaxppo.experiments.sweeps.plan import PARAMETER, Cell, Plan, Setting, fields_for
 from purejaxppo.train.build import Parts, any_learner
 from purejaxppo.train.evaluator import Evaluator
@@ -65,13 +66,15 @@ class Group:
         return jax.tree.map(lambda *rows: np.stack(rows), *map(self.overrides.get, cells))
 
 
-def make_groups(plan: Plan, envs: Mapping[str, Any], parts: Parts) -> list[Group]:
+def make_groups(plan: Plan, envs: Mapping[str, Any], parts: Parts, choices: Choices) -> list[Group]:
     groups: list[Group] = []
     for number, cell in enumerate(plan.cells):
         setting = plan.settings[cell.setting]
         group = next((group for group in groups if group.takes(cell.env, setting)), None)
         if group is None:
-            learner = any_learner(cell.cfg, **_parts_for(cell, setting, envs, parts))
+            learner = any_learner(
+                cell.cfg, **_parts_for(cell, envs, *chosen(setting, parts, choices))
+            )
             named = {x for x in learner.task.model_fields if PARAMETER + x in setting}
             learner = dataclasses.replace(learner, changing={*learner.changing, *named})
             of_task = learner.task.held(named)
@@ -84,7 +87,7 @@ def make_groups(plan: Plan, envs: Mapping[str, Any], parts: Parts) -> list[Group
     return groups
 
 
-def _parts_for(cell: Cell, setting: Setting, envs: Mapping[str, Any], parts: Parts) -> Parts:
+def _parts_for(cell: Cell, envs: Mapping[str, Any], setting: Setting, parts: Parts) -> Parts:
     """The user's parts, with the swept fields of their extensions."""
     given = parts.get("extensions") or {}
     named = [name.lower() for entry in (*cell.cfg.wrappers, *cell.cfg.extensions) for name in entry]

@@ -2,14 +2,16 @@
 
 import shlex
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
 from purejaxppo.config.validators import FLAG
 from purejaxppo.envs.parameters import as_saved
 from purejaxppo.experiments.saving.folder import SWEEP, as_folder, refuse_links_out
+from purejaxppo.experiments.sweeps.choices import parted, varied
 from purejaxppo.experiments.sweeps.groups import Group, environments, make_groups
+from purejaxppo.experiments.sweeps.plan import CHOICE
 from purejaxppo.experiments.sweeps.result import Sweep
 from purejaxppo.experiments.sweeps.store import Store, read_described
 from purejaxppo.files import PathLike
@@ -25,14 +27,17 @@ def load_sweep(
     folder: PathLike,
     *,
     envs: Sequence[Any] | None = None,
+    grid: Mapping[str, Any] | None = None,
     trust: bool = False,
     **parts: Unpack[Parts],
 ) -> Sweep:
     """What `sweep` returned. Only `best` needs users' own environments and parts again.
 
-    `trust` lets the folder give its environments any text, as for `load_policy`.
+    `grid` has any named choices of parts, as `sweep` had them. `trust` lets the folder give its
+    environments any text, as for `load_policy`.
     """
-    folder, given = as_folder(folder), given_parts(parts)
+    folder, choices = as_folder(folder), parted(grid)[1]
+    given = [*given_parts(parts), *varied(choices)]
     if not (folder / SWEEP).is_file():
         raise ValueError(f"{folder} is not a sweep: it has no {SWEEP}.")
     described = read_described(folder, FLAG.apply("trust", trust))
@@ -60,12 +65,13 @@ def load_sweep(
             {*objects},
         ):
             needed = own_parts + ["envs"] * bool(objects and "env" not in own_parts)
+            needed = list(dict.fromkeys("grid" if CHOICE + x in plan.names else x for x in needed))
             cure = ", ".join([repr(str(folder)), *(f"{name}=..." for name in needed)])
             raise ValueError(
                 f"`best` needs what the sweep ran with, in {', '.join(names)}. Code is never "
                 f"loaded from a folder, so call load_sweep({cure})."
             )
         with as_saved():
-            return make_groups(plan, found, parts)
+            return make_groups(plan, found, parts, choices)
 
     return Sweep(plan, groups, store)

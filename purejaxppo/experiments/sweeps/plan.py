@@ -20,6 +20,7 @@ from purejaxppo.config.trust import untrusted, untrusted_config
 from purejaxppo.config.validators import COUNT, MOST_RUNS, seed_range
 
 PARAMETER = "env_params."  # the prefix of an environment parameter's name
+CHOICE = "parts."  # and of a part whose value is the name of one of its choices
 # Runs that differ only in these are comparable. The environment is told apart by its own name.
 WITHOUT_EFFECT = ("env", "kernels", "vectorization_mode")
 
@@ -142,8 +143,13 @@ def flat_settings(cfg: Config) -> Setting:
     return found
 
 
+def as_named(setting: Setting) -> Setting:
+    """With each part under its own name, for users to read."""
+    return {name.removeprefix(CHOICE): x for name, x in setting.items()}
+
+
 def beyond_config(cfg: Config, setting: Setting) -> Setting:
-    """The fields of extensions that were given as objects."""
+    """The fields of extensions that were given as objects, and the choices of parts."""
     named = [name.lower() for entry in (*cfg.wrappers, *cfg.extensions) for name in entry]
     known = (PARAMETER, *(f"{name}." for name in named))
     return {k: x for k, x in setting.items() if "." in k and not k.startswith(known)}

@@ -20,7 +20,7 @@ from purejaxppo.experiments.saving.scoring import Scoring
 from purejaxppo.experiments.sweeps.best import Best, fresh_scores
 from purejaxppo.experiments.sweeps.groups import Group
 from purejaxppo.experiments.sweeps.growth import bare_name
-from purejaxppo.experiments.sweeps.plan import Plan, flat_settings
+from purejaxppo.experiments.sweeps.plan import Plan, as_named, flat_settings
 from purejaxppo.experiments.sweeps.ranking import entrant, group_of, policies_of
 from purejaxppo.experiments.sweeps.store import Outcome, Store
 from purejaxppo.files import PathLike
@@ -168,7 +168,7 @@ class Sweep:
         count = len(plan.settings)
         for row, env in enumerate(self.envs):
             for number in range(count) if settings is None else map(int, settings):
-                cell, own = row * count + number, plan.settings[number]
+                cell, own = row * count + number, as_named(plan.settings[number])
                 found.append(
                     Series(
                         source=self._store.folder,
@@ -234,9 +234,12 @@ class Sweep:
 
     def _cells(self) -> pd.DataFrame:
         plan = self._plan
-        rows = [{"env": x.env, "setting": x.setting} | plan.settings[x.setting] for x in plan.cells]
+        rows = [
+            {"env": x.env, "setting": x.setting} | as_named(plan.settings[x.setting])
+            for x in plan.cells
+        ]
         table = pd.DataFrame(rows)
-        for name in plan.names:  # pandas would make NaN of an option that is off
+        for name in as_named(plan.settings[0]):  # pandas would make NaN of an option that is off
             if any(row[name] is None for row in rows):
                 table[name] = pd.Series([row[name] for row in rows], dtype=object)
         return table if len(self.envs) > 1 else table.drop(columns="env")
@@ -270,7 +273,7 @@ class Sweep:
         policy = jax.device_put(jax.tree.map(lambda x: x[median], policies))
         # A simulator shows its masks only as it plays.
         policy = policy.replace(origin=policy.origin._replace(masked=group.learner.task.masked))
-        score, changes = Estimate(*map(float, score)), dict(plan.settings[setting])
+        score, changes = Estimate(*map(float, score)), as_named(plan.settings[setting])
         return Best(cfg, policy, plan.seeds[median], score, setting, changes)
 
     def _metrics(self, cells: Iterable[int]) -> list[str]:

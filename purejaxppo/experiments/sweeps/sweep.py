@@ -1,7 +1,6 @@
 """`sweep`: from settings and seeds to finished runs."""
 
 import contextlib
-import functools
 import os
 import shutil
 import tempfile
@@ -16,10 +15,10 @@ from purejaxppo.config.config import Config
 from purejaxppo.config.validators import COUNT, FLAG, POSITIVE, optional
 from purejaxppo.envs.host import SimulatorError
 from purejaxppo.experiments.cache import compilation_cache_on
-from purejaxppo.experiments.progress import Progress, count_of
 from purejaxppo.experiments.saving.folder import SWEEP, as_folder, locked
 from purejaxppo.experiments.saving.parts import recorded
 from purejaxppo.experiments.sweeps.batches import BatchLoop, started
+from purejaxppo.experiments.sweeps.choices import parted, recorded_choices, varied
 from purejaxppo.experiments.sweeps.groups import Group, make_groups
 from purejaxppo.experiments.sweeps.growth import as_first_meant, check_comparable, grown, respelled
 from purejaxppo.experiments.sweeps.loading import way_to_go_on
@@ -31,6 +30,7 @@ from purejaxppo.experiments.sweeps.result import Sweep
 from purejaxppo.experiments.sweeps.sizing import check_one_fits, fitted_runs
 from purejaxppo.experiments.sweeps.store import Described, Store, read_described
 from purejaxppo.files import PathLike
+from purejaxppo.progress import Progress, count_of
 from purejaxppo.train.build import Parts, given_parts
 
 
@@ -60,6 +60,7 @@ def sweep(
         seeds: how many runs each setting gets. By default, 1.
         seed: run i of a setting trains from `jax.random.key(seed + i)`. By default, 0.
         grid: a list of values for some settings. An environment parameter is `env_params.NAME`.
+            A part, such as `optimizer`, or a field of an extension, takes a dict of named choices.
         random: for some settings, `(low, high)`, `(low, high, "log")`, a list to choose from, or a
             SciPy distribution.
         samples: how many points to draw from those. Each goes with every point of the grid.
@@ -75,7 +76,8 @@ def sweep(
     """
     if jax.process_count() > 1:
         raise ValueError("A sweep runs in one process: give each host its own seeds and folder.")
-    own_parts, trust = given_parts(parts), FLAG.apply("trust", trust)
+    grid, choices = parted(grid)
+    own_parts, trust = sorted({*given_parts(parts), *varied(choices)}), FLAG.apply("trust", trust)
     max_batch = optional(COUNT).apply("max_batch", max_batch)
     gib = optional(POSITIVE).apply("memory_gib", memory_gib)
     budget = None if gib is None else int(gib * 2**30)
@@ -96,7 +98,11 @@ def sweep(
         saved = (folder / SWEEP).exists()
         described = read_described(folder, trust) if saved else Described([], own_parts, {})
         left_out = [*plan.names, *(f"env_params.{name}" for name in plan.base.env_params)]
-        record = functools.partial(recorded, objects, parts, left_out)
+        given = dict(objects)
+
+        def record() -> dict[str, Any]:
+            return recorded(given, parts, left_out) | recorded_choices(choices)
+
         numbers = record()
         if saved:
             plan = respelled(plan, described.plans[-1])
@@ -113,7 +119,7 @@ def sweep(
         shown = Progress(progress)
         try:
             with store.growing_to(plan, numbers, record):
-                groups = make_groups(plan, objects, parts)
+                groups = make_groups(plan, objects, parts, choices)
                 for group in groups:  # every mistake shows before the first compilation
                     check_one_fits(group, budget)
                 _train(plan, groups, store, shown, max_batch, budget)

@@ -26,11 +26,12 @@ class Record(NamedTuple):
     broken: Array  # the environment gave something not finite
     idle: Array | None = None  # it only reset, and ignored the action
     left: tuple[Array, Array] | None = None  # the agents [T, N, A] terminated, and truncated, alone
+    levels: Scalars | None = None
 
 
 def as_rollout(record: Record, carry: Carry) -> Rollout:
     """[T, B], but for its values. `carry` is the memory before the first step."""
-    seen, decision, after, totals, finished, broken, idle, left = record
+    seen, decision, after, totals, finished, broken, idle, left, levels = record
     counted = finished & ~broken
     returns, lengths, info = select(counted, totals, zeros_like(totals))
     terminations = counted & after.terminated
@@ -53,6 +54,7 @@ def as_rollout(record: Record, carry: Carry) -> Rollout:
         "truncated": after.truncated,
         "ending": after.ending,
         "info": after.info,
+        "levels": levels or {},
         "valid": valid,
     }
     steps = jax.vmap(fold)(each_agent)

@@ -21,6 +21,7 @@ from purejaxppo.train.state import Episodes, State
 from purejaxppo.types import Array, Evaluation, PyTree, Rollout, Scalars
 
 DEFAULT_MAX_STEPS = 10_000  # of an episode in `play`, unless the task's own limit is longer
+Choose = Callable[[Scalars, Array], Scalars]  # from a fresh level and a key to the level to play
 
 
 class Frame(NamedTuple):
@@ -47,12 +48,14 @@ class Collector(abc.ABC):
         returns = jnp.zeros(rows, jnp.float32) if self.cfg.normalize_reward else None
         return state.replace(episodes=Episodes(self.instances(state.env_params), carry, returns))
 
-    def collect(self, state: State, policy: Policy) -> tuple[State, Rollout]:
+    def collect(
+        self, state: State, policy: Policy, choose: Choose | None = None
+    ) -> tuple[State, Rollout]:
         """The actor steps the instances, and then the critic values it all: a rollout [T, B]."""
         state, key, actor = self.begin(state, policy)
         # Experience is data. That also lets users differentiate an update, loops and all.
         actor, episodes, params = jax.lax.stop_gradient((actor, state.episodes, state.env_params))
-        instances, memory, record = self.record(key, actor, episodes, params)
+        instances, memory, record = self.record(key, actor, episodes, params, choose)
         rollout = self.arranged(as_rollout(record, episodes.carry), record)
         rollout, critic = with_values(policy, rollout)
         episodes = Episodes(instances, memory | {"critic": critic}, episodes.running_returns)
@@ -71,6 +74,10 @@ class Collector(abc.ABC):
         actor = self.actor(policy) if opponent is None else self.versus(policy, opponent, params)
         played = self.played(actor, params, key, episodes, max_steps)
         return as_evaluation(played, against=opponent is not None)
+
+    def levels(self, params: Scalars, key: Array, episodes: int) -> Scalars:
+        """Those that `play` draws with this key, where they are known."""
+        return {}
 
     def no_evaluation(self, shape: tuple[int, ...]) -> Evaluation:
         zeros, never = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, bool)
@@ -104,7 +111,9 @@ class Collector(abc.ABC):
         """What `Episodes` keeps of them."""
 
     @abc.abstractmethod
-    def record(self, key: Array, actor: Actor, episodes: Episodes, params: Scalars) -> tuple:
+    def record(
+        self, key: Array, actor: Actor, episodes: Episodes, params: Scalars, choose: Choose | None
+    ) -> tuple:
         """The instances and the actor's memory after `num_steps` steps, and a `Record` of those."""
 
     @abc.abstractmethod

@@ -44,11 +44,13 @@ def for_training(
     randomize: Randomize | None,
     fixed: Collection[str] = (),
     beside: Any = None,
+    steered: bool = False,
 ) -> Collector:
     """For `env` as the config has it.
 
     Neither `randomize` nor `max_episode_steps` changes the parameters in `fixed`. `beside` is the
-    task of the same run's training, if this one is for its evaluations.
+    task of the same run's training, if this one is for its evaluations. With `steered`, an
+    extension chooses the levels.
     """
     limit = cfg.max_episode_steps
     if is_host(env):
@@ -61,6 +63,7 @@ def for_training(
         usual = inner.action_repeat if isinstance(inner := layers(env)[-1], Adapter) else 1
         apart = bool(cfg.opponent_pool or not cfg.share_agents)
         task = CompiledTask(env, limit, cfg.action_repeat or usual, keep=fixed, apart=apart)
+    task = task.steered() if steered else task
     return _collector(cfg, _randomised(task, randomize, cfg.randomize, fixed))
 
 

@@ -10,15 +10,16 @@ from flax import struct
 from purejaxppo.devices import own_key
 from purejaxppo.envs.compiled import CompiledTask, Instance
 from purejaxppo.networks.policy import Carry
-from purejaxppo.speed.keys import split, streams
+from purejaxppo.speed.keys import derive, split, streams
 from purejaxppo.speed.resets import ResetPool
 from purejaxppo.train.collectors.actor import Actor, Seen
 from purejaxppo.train.collectors.assemble import Record
-from purejaxppo.train.collectors.base import DEFAULT_MAX_STEPS, Collector, Frame
+from purejaxppo.train.collectors.base import DEFAULT_MAX_STEPS, Choose, Collector, Frame
 from purejaxppo.train.state import Episodes
 from purejaxppo.trees import select, take, zeros_like
 from purejaxppo.types import Array, Evaluation, PyTree, Scalars, TimeStep
 
+_CHOICE_STREAM = 2**30  # of a start's key, whose lower streams are the environment's
 _NEVER = 2**31 - 1
 _first = jax.jit(lambda tree: take(tree, 0))
 
@@ -59,19 +60,28 @@ class Compiled(Collector):
         info = dict.fromkeys(task.info_names, zeros)
         return Instances(current, jnp.ones(count, bool), zeros, info, deadline)
 
-    def record(self, key: Array, actor: Actor, episodes: Episodes, params: Scalars) -> tuple:
+    def record(
+        self, key: Array, actor: Actor, episodes: Episodes, params: Scalars, choose: Choose | None
+    ) -> tuple:
+        def start(key: Array) -> Instance:
+            level = self.task.level(key, params)
+            if choose:
+                level = jax.lax.stop_gradient(choose(level, derive(key, _CHOICE_STREAM)))
+            return self.task.start(level, params)
+
         def step(instances: Instances, memory: Carry, fresh: Instance, chance: tuple) -> tuple:
             noise, keys = chance
             instances = self._restarted(instances, fresh, params)
             seen = _seen(instances.current)
             decision, memory = actor.act(seen, memory, noise)
             instances, *outcome = self._stepped(keys, instances, decision.action, params)
-            return instances, memory, Record(seen, decision._replace(action=None), *outcome)
+            record = Record(seen, decision._replace(action=None), *outcome)
+            return instances, memory, record._replace(levels=instances.current.level)
 
         first, steps, count = episodes.instances, self.cfg.num_steps, len(episodes.instances.done)
         action_key, step_key, reset_key = streams(own_key(key), 3)
         noise = actor.noise(action_key, (steps,), _seen(first.current))
-        starts = ResetPool(lambda key: self.task.reset(key, params), reset_key, count, steps)
+        starts = ResetPool(start, reset_key, count, steps)
         return starts.scan(step, first, episodes.memory, (noise, split(step_key, (steps, count))))
 
     def _restarted(self, instances: Instances, fresh: Instance, params: Scalars) -> Instances:
@@ -113,6 +123,10 @@ class Compiled(Collector):
             self._started(actor, params, key, episodes),
         ).result
 
+    @jax.jit(static_argnums=(0, 3))
+    def levels(self, params: Scalars, key: Array, episodes: int) -> Scalars:
+        return jax.vmap(self.task.level, (0, None))(split(derive(key, 1), (episodes,)), params)
+
     def frames(self, actor: Actor, params: Scalars, key: Array, max_steps: int) -> Iterator[Frame]:
         """The first state, and that after each of the environment's steps. Only one is held."""
         now = self._started(actor, params, key, 1)
@@ -138,9 +152,8 @@ class Compiled(Collector):
 
     @jax.jit(static_argnums=(0, 4))
     def _started(self, actor: Actor, params: Scalars, key: Array, count: int) -> Playout:
-        key, reset_key = streams(key, 2)
-        first = jax.vmap(self.task.reset, (0, None))(split(reset_key, (count,)), params)
-        result = self.no_evaluation((count,))
+        first = jax.vmap(self.task.start, (0, None))(self.levels(params, key, count), params)
+        key, result = derive(key, 0), self.no_evaluation((count,))
         return Playout(key, first, actor.initial_memory(count), result, jnp.ones(count, bool))
 
     def _decided(self, actor: Actor, params: Scalars, stop_at: Any, now: Playout) -> tuple:

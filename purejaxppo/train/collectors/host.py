@@ -30,7 +30,7 @@ from purejaxppo.networks.policy import Carry
 from purejaxppo.speed.keys import as_key, derive
 from purejaxppo.train.collectors.actor import Actor
 from purejaxppo.train.collectors.assemble import Record
-from purejaxppo.train.collectors.base import DEFAULT_MAX_STEPS, Collector, Frame
+from purejaxppo.train.collectors.base import DEFAULT_MAX_STEPS, Choose, Collector, Frame
 from purejaxppo.train.collectors.host_actor import HostActor, as_seen, unpacked
 from purejaxppo.train.state import Episodes
 from purejaxppo.trees import add_axis, is_traced, take
@@ -56,7 +56,9 @@ class Host(Collector):
     def instances(self, params: Scalars) -> None:
         """A simulator's state cannot be held in arrays."""
 
-    def record(self, key: Array, actor: Actor, episodes: Episodes, params: Scalars) -> tuple:
+    def record(
+        self, key: Array, actor: Actor, episodes: Episodes, params: Scalars, choose: Choose | None
+    ) -> tuple:
         before, floats, step, whole, memory = episodes.taken or self._blank(episodes)
         seen, numbers, totals = jax.vmap(as_seen)(before), step.numbers, step.totals
         first = take(seen, 0)

@@ -1,0 +1,1 @@
+"""What objectives, levels, trials and demonstrations achieve: `make bench-research`."""

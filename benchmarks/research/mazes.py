@@ -1,0 +1,54 @@
+"""`LevelReplay` on mazes that each episode draws anew."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnasium.spaces import Discrete
+
+from purejaxppo import Config, TimeStep, evaluate, make_train
+from purejaxppo.extensions import LevelReplay
+
+MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
+SIGHT = 2  # cells to each side
+
+
+@struct.dataclass
+class Maze:
+    """Walls, a start and a goal lie at random. The agent sees a few cells, and the way as it flies."""
+
+    walls: float = 0.3
+    size: int = struct.field(pytree_node=False, default=31)
+    max_episode_steps: int = 64
+    action_space = Discrete(4)
+
+    def reset(self, key: jax.Array) -> tuple[Any, TimeStep]:
+        first, second = jax.random.split(key)
+        place, goal = jax.random.randint(first, (2, 2), 0, self.size) + SIGHT
+        walls = jax.random.bernoulli(second, self.walls, (self.size, self.size))
+        walls = jnp.pad(walls, SIGHT, constant_values=True).at[*place].set(0).at[*goal].set(0)
+        return (walls, place, goal), TimeStep(self._seen(walls, place, goal))
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        walls, place, goal = state
+        ahead = place + jnp.asarray(MOVES)[action]
+        place = jnp.where(walls[*ahead], place, ahead)
+        found, obs = (place == goal).all(), self._seen(walls, place, goal)
+        return (walls, place, goal), TimeStep(obs, reward=found, terminated=found)
+
+    def _seen(self, walls: jax.Array, place: jax.Array, goal: jax.Array) -> jax.Array:
+        near = jax.lax.dynamic_slice(walls, place - SIGHT, (2 * SIGHT + 1,) * 2)
+        return jnp.append(near, jnp.tanh((goal - place) / 3))
+
+
+def solved(cfg: Config, env: Maze, keys: jax.Array, replay: LevelReplay | None) -> np.ndarray:
+    """For each seed, the share of fresh mazes that it solves."""
+    train = make_train(cfg, env=env, extensions=replay and {"replay": replay})
+
+    def one(key: jax.Array) -> jax.Array:
+        how = {"num_episodes": 2048, "randomize": cfg.randomize}
+        return evaluate(train(key).policy, env, jax.random.key(1000), **how).returns.mean()
+
+    return np.asarray(jax.jit(jax.vmap(one))(keys))
