@@ -8,6 +8,7 @@ import numpy as np
 from flax import struct
 from gymnasium.spaces import Discrete
 
+from benchmarks.research import Found
 from purejaxppo import Config, TimeStep, evaluate, make_train
 from purejaxppo.extensions import LevelReplay
 
@@ -17,7 +18,7 @@ SIGHT = 2  # cells to each side
 
 @struct.dataclass
 class Maze:
-    """Walls, a start and a goal lie at random. The agent sees a few cells, and the way as it flies."""
+    """Walls, a start and a goal lie at random. It shows a few cells and the goal's bearing."""
 
     walls: float = 0.3
     size: int = struct.field(pytree_node=False, default=31)
@@ -28,7 +29,9 @@ class Maze:
         first, second = jax.random.split(key)
         place, goal = jax.random.randint(first, (2, 2), 0, self.size) + SIGHT
         walls = jax.random.bernoulli(second, self.walls, (self.size, self.size))
-        walls = jnp.pad(walls, SIGHT, constant_values=True).at[*place].set(0).at[*goal].set(0)
+        walls = (
+            jnp.pad(walls, SIGHT, constant_values=True).at[*place].set(False).at[*goal].set(False)
+        )
         return (walls, place, goal), TimeStep(self._seen(walls, place, goal))
 
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
@@ -43,12 +46,21 @@ class Maze:
         return jnp.append(near, jnp.tanh((goal - place) / 3))
 
 
-def solved(cfg: Config, env: Maze, keys: jax.Array, replay: LevelReplay | None) -> np.ndarray:
+def solved(cfg: Config, keys: jax.Array, replay: LevelReplay | None) -> np.ndarray:
     """For each seed, the share of fresh mazes that it solves."""
-    train = make_train(cfg, env=env, extensions=replay and {"replay": replay})
+    train = make_train(cfg, env=Maze(), extensions=replay and {"replay": replay})
 
     def one(key: jax.Array) -> jax.Array:
         how = {"num_episodes": 2048, "randomize": cfg.randomize}
-        return evaluate(train(key).policy, env, jax.random.key(1000), **how).returns.mean()
+        return evaluate(train(key).policy, Maze(), jax.random.key(1000), **how).returns.mean()
 
     return np.asarray(jax.jit(jax.vmap(one))(keys))
+
+
+def levels(keys: jax.Array, budgets: tuple[int, ...] = (200_000, 1_000_000)) -> Found:
+    found = {}
+    for steps in budgets:
+        cfg = Config(total_timesteps=steps, randomize={"walls": {"uniform": (0.1, 0.4)}})
+        sides = (solved(cfg, keys, replay) for replay in (LevelReplay(), None))
+        found[f"fresh mazes solved after {steps:,} steps"] = tuple(sides)
+    return found

@@ -31,7 +31,7 @@ def metadata(policy: Policy, program: Program) -> dict[str, str]:
             if "opt.timestep" in now
             else now.get("dt", dt)
         )
-        found["control_period"] = float(f"{float(dt) * origin.action_repeat:.7g}")
+        found["control_period"] = float(f"{float(dt) * origin.action_repeat:.6g}")
         if "substeps" in control:
             found["substeps"] = control["substeps"] * origin.action_repeat
         found |= {"actuators": control["actuators"]} if "actuators" in control else {}

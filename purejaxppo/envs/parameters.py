@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import inspect
 import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -34,7 +35,11 @@ def dataclass_parameters(record: Any) -> dict[str, Any]:
 
 def static_fields(record: Any) -> set[str]:
     fields = dataclasses.fields(record) if dataclasses.is_dataclass(record) else ()
-    return {field.name for field in fields if not field.metadata.get("pytree_node", True)}
+    return {
+        field.name
+        for field in fields
+        if not field.metadata.get("pytree_node", True) and field.metadata.get("parameter", True)
+    }
 
 
 def parameters(env: Any) -> dict[str, Any]:
@@ -103,7 +108,9 @@ def check_name(env: Any, name: str, kind: str = "environment parameter") -> None
         raise ValueError(f"The environment parameter {name!r} does nothing: {inert(env)[name]}.")
     known = {*parameters(env), *structural(env)}
     if name not in known and name not in (known := known | set(model_fields(env))):
-        raise unknown_name(kind, name, known)
+        is_number = isinstance(inspect.getattr_static(env, name, None), numbers.Real)
+        hint = " It is an attribute, and only the fields of a dataclass are parameters." * is_number
+        raise ValueError(f"{unknown_name(kind, name, known)}{hint}")
 
 
 def with_parameters(

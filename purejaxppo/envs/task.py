@@ -46,7 +46,7 @@ class EnvSpec(NamedTuple):
 def control_of(facts: Mapping[str, Any]) -> FrozenDict:
     """For `EnvSpec.control`. An attribute `dt` counts only if it is one plain number."""
     dt = None if is_traced(facts["dt"]) else plain(facts["dt"])
-    return FrozenDict({**facts, "dt": float(f"{dt:.7g}")} if isinstance(dt, float | int) else {})
+    return FrozenDict({**facts, "dt": float(f"{dt:.6g}")} if isinstance(dt, float | int) else {})
 
 
 class Task(abc.ABC):

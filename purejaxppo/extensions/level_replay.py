@@ -34,9 +34,9 @@ class LevelReplay:
         staleness: the share of replays that go by age, so that old scores are renewed.
     """
 
-    size: int = struct.field(pytree_node=False, default=1024)
+    size: int = struct.field(pytree_node=False, default=512)
     replay: float = 0.5
-    temperature: float = 1.0
+    temperature: float = 0.3
     staleness: float = 0.3
 
     def __post_init__(self) -> None:

@@ -137,6 +137,8 @@ def test_a_wrappers_parameter_is_drawn_and_evaluation_is_nominal_unless_asked():
         (Knobs, {"pay": {"log_uniform": (0, 1)}}, "above 0"),
         (Knobs, lambda key: {}, "goes to the keyword"),
         (Hop, {"mass": {"add": (-1, 1)}}, "body_mass must not be negative"),
+        (Hop, {"opt.timestep": {"uniform": (0, 1)}}, "must be above 0"),
+        (Hop, {"kp": {"scale": (1, 2)}}, "no position servos"),
         (Hop, {"geom_rgba": {"scale": (0, 1)}}, "never reads it"),
         (Hop, {"dof_invweight0": {"scale": (1, 2)}}, "derives it"),
         (Hop, {"tendon_damping": {"add": (0, 1)}}, "has none"),

@@ -63,7 +63,7 @@ def test_each_instance_of_each_run_steps_as_mj_step_does_with_its_own_physics(en
 
 def test_every_field_that_is_offered_acts_on_the_c_engine_as_it_does_in_mujoco():
     env, generator = Hop(), np.random.default_rng(0)
-    offered = {k: x for k, x in model_fields(env).items() if k not in fields.SHORT_NAMES}
+    offered = {k: x for k, x in model_fields(env).items() if k not in fields.ALIASES}
     assert offered.keys() >= {"dof_armature", "geom_size", "opt.timestep", "actuator_dynprm"}
     changes = {k: x * generator.uniform(0.9, 1.0, x.shape) for k, x in offered.items()}
     changes |= {k: x for k, x in offered.items() if k.endswith(("quat", "axis", "solimp"))}
@@ -127,7 +127,7 @@ LINKED = """<mujoco><default><geom contype="0"/></default><worldbody>
 def test_mjx_derives_from_any_field_what_mj_setconst_does():
     usual, generator = mujoco.MjModel.from_xml_string(LINKED), np.random.default_rng(0)
     model = mjx.put_model(usual, impl="jax")
-    offered = set(fields.names(usual)) - {*constants.fixed(model, usual), *fields.SHORT_NAMES}
+    offered = set(fields.names(usual)) - {*constants.fixed(model, usual), *fields.ALIASES}
     changes = {k: np.array(fields.read(usual, k)) for k in sorted(offered)}
     changes = {k: x * generator.uniform(0.7, 1.3, x.shape) for k, x in changes.items()}
     changes["qpos0"] = usual.qpos0 + 0.2 * (np.arange(usual.nq) > 10)

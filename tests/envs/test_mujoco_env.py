@@ -25,8 +25,10 @@ from purejaxppo import (
 from purejaxppo.cli import training
 from purejaxppo.cli.main import main
 from purejaxppo.config.trust import untrusted_config
+from purejaxppo.cores import cores
+from purejaxppo.envs.parameters import with_parameters
 from purejaxppo.extensions import Curriculum
-from tests.commands import assert_same_run
+from tests.commands import assert_same_run, cli
 from tests.envs.robots import Hop
 from tests.helpers import KEY, assert_close, assert_same, collected, small, trained
 
@@ -91,7 +93,10 @@ def test_a_file_as_windows_saves_it_loads_and_a_broken_one_gives_mujocos_message
     ("change", "message"),
     [
         (('gear="3"', 'gear="3" armature="0.1"'), "it ignores actuator_armature"),
-        (('timestep="0.005"', 'solver="PGS"'), "PGS"),
+        (
+            ('timestep="0.005"/>', 'cone="elliptic"/><default><geom condim="1"/></default>'),
+            "condim",
+        ),
     ],
 )
 def test_what_mjx_lacks_is_refused_and_not_left_out(tmp_path, change, message):
@@ -99,6 +104,62 @@ def test_what_mjx_lacks_is_refused_and_not_left_out(tmp_path, change, message):
     path.write_text(path.read_text().replace(*change))
     with pytest.raises(ValueError, match=f"{message}.*engine='c'"):
         make_learner(small(), env=AnyFile(xml=path, engine="mjx"))
+
+
+def test_a_subclass_may_name_its_engine_edit_its_spec_and_have_its_own_init():
+    class Own(Hop):
+        engine = "mjx"
+
+        def __init__(self):
+            pass
+
+        @staticmethod
+        def edit_spec(spec):
+            spec.actuator("hip").gear[0] = 7
+
+    assert Own().parameter("gear")[0, 0] == 7
+    assert "MJX keeps" in Own().inert["site_size"]
+    assert with_parameters(Own(), {"mass": 2.0}).parameter("mass")[2] == 2
+    with pytest.raises(ValueError, match="only the fields of a dataclass"):
+        with_parameters(Own(), {"substeps": 2})
+
+
+def test_an_edit_of_the_model_itself_is_refused():
+    (env := Hop()).model.opt.gravity[2] = 0
+    with pytest.raises(ValueError, match="this one was edited"):
+        env.initial()
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_free_body_starts_where_it_is_placed_and_a_stiffer_servo_is_that_of_its_file(traced):
+    text = (MODELS.parents[2] / "examples" / "quadruped.xml").read_text()
+    env = AnyFile(xml=text)
+    text = text.replace('kp="25"', 'kp="40"').replace(
+        'pos="0 0 0.262"', 'pos="1 0 2" euler="0 1 0"'
+    )
+    built = AnyFile(xml=text).model
+
+    def found(changes):
+        changed = with_parameters(env, changes)
+        return changed.initial().qpos, changed.parameter("actuator_biasprm")
+
+    changes = {
+        "kp": built.actuator_gainprm,
+        "body_pos": built.body_pos,
+        "body_quat": built.body_quat,
+    }
+    assert_close(
+        (jax.jit(found) if traced else found)(changes), (built.qpos0, built.actuator_biasprm)
+    )
+
+
+@pytest.mark.slow
+def test_as_many_devices_as_cores_do_not_deadlock_on_large_batches(tmp_path):
+    sizes = ["--num-envs", 2048, "--num-steps", 2, "--total-timesteps", 4096, "--hidden", 4]
+    devices = ["--seeds", cores(), "--randomize", "mass.scale=1:2"]
+    assert (
+        "Evaluation" in cli("train", HOP, *sizes, *devices, "--out", tmp_path, timeout=300).stdout
+    )
 
 
 def test_a_field_that_nobody_names_is_not_in_the_state():
@@ -183,8 +244,8 @@ def test_a_randomised_run_resumes_from_the_shell_and_is_scored_both_ways(
     stop = [lambda state, metrics: True]
     run(cfg, env=Hop(), out=parts, progress=False, callbacks=stop, checkpoint_every=1)
     other = shutil.copytree(MODELS, tmp_path / "models") / "hopper.xml"
-    other.write_text(other.read_text().replace('gear="3"', 'gear="4"'))
-    with pytest.raises(ValueError, match="model's gear"):
+    other.write_text(other.read_text().replace('ctrlrange="-1 2"', 'ctrlrange="-1 3"'))
+    with pytest.raises(ValueError, match="model's actuator_ctrlrange"):
         resume(parts, env=type("Hop", (Hop,), {"xml": other})())
     command("resume", parts, "--env", HOP)
     assert_same_run(whole, parts)

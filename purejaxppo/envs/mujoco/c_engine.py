@@ -11,16 +11,19 @@ import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch, SimulationError
 
 from purejaxppo.cores import cores
 from purejaxppo.envs.mujoco.data import COMPUTED, Data
 from purejaxppo.envs.mujoco.fields import expanded
+from purejaxppo.speed import backend
 from purejaxppo.types import Array
 
 _KEPT = 32  # batches that wait for their next call
@@ -38,7 +41,16 @@ def advanced(model: mujoco.MjModel, changes: Mapping[str, Array], data: Data, st
     given = jnp.concatenate(parts, dtype=data.values.dtype)
     function = functools.partial(_on_host, model, names, steps)
     like = jax.ShapeDtypeStruct(data.values.shape, data.values.dtype)
-    return Data(jax.pure_callback(function, like, given, vmap_method="expand_dims"), data.shapes)
+    if not backend.is_cpu():
+        return Data(
+            jax.pure_callback(function, like, given, vmap_method="expand_dims"), data.shapes
+        )
+
+    # `pure_callback` leaves a large copy to XLA's threads, and so deadlocks if each runs a device.
+    def in_place(context: Any, result: Any, given: Any) -> None:
+        np.asarray(result)[...] = function(given)
+
+    return Data(buffer_callback(in_place, like, vmap_method="expand_dims")(given), data.shapes)
 
 
 class _Simulations:

@@ -103,7 +103,7 @@ def mass_ratios(compiled: mujoco.MjModel, before: Any, after: Any) -> dict[str, 
 
 def _leaf(model: Any, name: str) -> Any:
     """The field, if it is an array that `vmap` can give each instance."""
-    path = fields.SHORT_NAMES.get(name, name)
+    path = fields.ALIASES.get(name, name)
     value = functools.reduce(lambda x, part: getattr(x, part, None), path.split("."), model)
     if _is_warp(model):
         from mujoco.mjx.warp.types import _BATCH_DIM

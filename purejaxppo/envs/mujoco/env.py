@@ -4,10 +4,11 @@ import dataclasses
 import functools
 import os
 import sys
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import gymnasium
 import jax
@@ -20,20 +21,32 @@ from purejaxppo.config.validators import REPEATS, one_of, unknown_name
 from purejaxppo.envs.adapter import Physical
 from purejaxppo.envs.mujoco import c_engine, fields
 from purejaxppo.envs.mujoco.data import Data
+from purejaxppo.envs.parameters import changed
 from purejaxppo.speed import backend
 from purejaxppo.trees import is_traced
 from purejaxppo.types import Array
 
 _ENGINES = one_of("auto", "c", "mjx", "warp")
 _IMPLS = {"mjx": "jax", "warp": "warp"}
-# What tells one robot from another, for a run that is resumed.
-_TELLING = ("body_pos", "mass", "geom_size", "friction", "jnt_range", "damping", "dof_armature")
-_TELLING_OF_CONTROL = ("gear", "actuator_gainprm", "actuator_biasprm", "gravity", "opt.timestep")
 
 
-class _Loaded(NamedTuple):
-    xml: Any
-    model: mujoco.MjModel
+class _Loaded:
+    """A compiled model. The engines keep copies of it, so it must not change."""
+
+    def __init__(self, xml: Any, model: mujoco.MjModel) -> None:
+        self.xml, self.model, self._checksum = xml, model, _checksum(model)
+
+    def unchanged(self) -> mujoco.MjModel:
+        if _checksum(self.model) != self._checksum:
+            raise ValueError(
+                "A MujocoEnv's model is for reading, and this one was edited. Set its fields as "
+                "env_params, or override edit_spec(spec)."
+            )
+        return self.model
+
+
+def _checksum(model: mujoco.MjModel) -> int:
+    return zlib.crc32(b"".join(x.tobytes() for x in fields.described(model).values()))
 
 
 def _internal(pytree_node: bool) -> Any:
@@ -64,8 +77,11 @@ class MujocoEnv(Physical):
     _changes: Any = _internal(pytree_node=True)
 
     def __post_init__(self) -> None:
-        _ENGINES.apply("engine", self.engine)
-        _ = self.model  # so that a broken file shows at once
+        _ = self._engine, self.model  # so that a mistake in either shows at once
+
+    @staticmethod
+    def edit_spec(spec: mujoco.MjSpec) -> None:
+        """Override it to change the model before it is compiled, as to add a floor or a sensor."""
 
     # Simulating
 
@@ -85,7 +101,7 @@ class MujocoEnv(Physical):
 
     @property
     def model(self) -> mujoco.MjModel:
-        """MuJoCo's own, with the parameters that were given as plain values."""
+        """MuJoCo's own, to read. It has the parameters that were given as plain values."""
         if not hasattr(self, "xml"):
             raise ValueError(f"{type(self).__name__} needs `xml`, the path of its MJCF file.")
         if self._loaded is None or self._loaded.xml != self.xml:
@@ -132,9 +148,9 @@ class MujocoEnv(Physical):
 
     def parameter(self, name: str) -> Array:
         """A field of the model as this instance has it, such as "mass" or "dof_armature"."""
-        changed = fields.expanded(self.model, self.model, self._changes or {})
+        own = fields.expanded(self.model, self.model, self._changes or {})
         try:
-            value = changed.get(fields.SHORT_NAMES.get(name, name), fields.read(self.model, name))
+            value = own.get(fields.ALIASES.get(name, name), fields.read(self.model, name))
         except AttributeError:
             raise unknown_name("field of the model", name, fields.names(self.model)) from None
         return jnp.asarray(value)
@@ -167,17 +183,19 @@ class MujocoEnv(Physical):
 
     @property
     def model_summary(self) -> dict[str, Any]:
-        each = {k: fields.read(self.model, k) for k in (*_TELLING, *_TELLING_OF_CONTROL)}
-        rounded = {f"model's {name}": np.round(x, 6) + 0.0 for name, x in each.items()}
+        # Rounded, since another machine may compile the last bits otherwise.
+        each = fields.described(self.model).items()
+        rounded = {f"model's {name}": np.round(x + 0.0, 6) + 0.0 for name, x in each}
         return rounded | {"substeps": self.substeps}
 
     def with_changes(self, changes: Mapping[str, Any]) -> Self:
-        env = dataclasses.replace(self, **{k: changes[k] for k in self._own_names & set(changes)})
-        physics = (env._changes or {}) | {k: changes[k] for k in changes.keys() - self._own_names}
+        own = {name: changes[name] for name in self._own_names & set(changes)}
+        env = dataclasses.replace(self, **own) if own else self
+        physics = (env._changes or {}) | {k: x for k, x in changes.items() if k not in own}
         if is_traced(physics) or not physics:
-            return dataclasses.replace(env, _changes=physics or None)
+            return changed(env, _changes=physics or None)
         model = fields.edited(env.model, fields.expanded(env.model, env.model, physics))
-        return dataclasses.replace(env, _loaded=_Loaded(env.xml, model), _changes=None)
+        return changed(env, _loaded=_Loaded(env.xml, model), _changes=None)
 
     @property
     def _own_names(self) -> set[str]:
@@ -186,7 +204,11 @@ class MujocoEnv(Physical):
 
     @property
     def _engine(self) -> str:
-        return self.engine if self.engine != "auto" else "c" if backend.is_cpu() else "mjx"
+        """A subclass may set it as it sets `xml`, which is no default to a dataclass."""
+        engine = _ENGINES.apply(
+            "engine", type(self).engine if self.engine == "auto" else self.engine
+        )
+        return engine if engine != "auto" else "c" if backend.is_cpu() else "mjx"
 
     def _mjx_model(self, impl: str) -> Any:
         return _mjx_engine().on_device(impl, self.model)[0]
@@ -196,7 +218,7 @@ class MujocoEnv(Physical):
         if impl := _IMPLS.get(self._engine):
             engine = functools.partial(_mjx_engine().advanced, impl)
         with jax.default_matmul_precision("highest"):
-            return engine(self.model, self._changes or {}, data, steps)
+            return engine(self._loaded.unchanged(), self._changes or {}, data, steps)
 
     def _id(self, kind: str, name: str | int) -> int:
         lookup = getattr(self.model, kind)
@@ -210,16 +232,17 @@ class MujocoEnv(Physical):
 
     def _compiled(self) -> mujoco.MjModel:
         if (text := os.fspath(self.xml)).lstrip().startswith("<"):
-            where, load = f"{type(self).__name__}.xml", mujoco.MjModel.from_xml_string
+            where, load = f"{type(self).__name__}.xml", mujoco.MjSpec.from_string
         else:
             owner = next((x for x in type(self).__mro__ if vars(x).get("xml") == self.xml), None)
             file = getattr(sys.modules.get(getattr(owner, "__module__", "")), "__file__", None)
             path = Path(file or "_").absolute().parent / Path(text).expanduser()
             if not path.is_file():
                 raise ValueError(f"{type(self).__name__}.xml names {path}, which is no file.")
-            where, text, load = str(path), str(path), mujoco.MjModel.from_xml_path
+            where, text, load = str(path), str(path), mujoco.MjSpec.from_file
         try:
-            return load(text)
+            self.edit_spec(spec := load(text))
+            return spec.compile()
         except ValueError as error:
             raise ValueError(f"MuJoCo cannot load {where}: {str(error).strip()}") from None
 

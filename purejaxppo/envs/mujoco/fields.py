@@ -21,6 +21,7 @@ SHORT_NAMES = {
     "gear": "actuator_gear",
     "damping": "dof_damping",
 }
+ALIASES = SHORT_NAMES | {"kp": "actuator_gainprm"}  # the suites trace only the first by default
 _PHYSICAL = r"(qpos|opt\.|(body|jnt|dof|geom|site|pair|eq|tendon|wrap|actuator|sensor|flex)_)"
 _UNREAD = ("_rgba", "_user", "tendon_width", "sensor_noise", "flex_texcoord")
 _DERIVED = r"(weight|length|acc|M)0|subtreemass|aabb|rbound|dof_length|body_margin|fluid|vertmetric"
@@ -36,20 +37,27 @@ _SWITCHES = {
     "actuator_actlimited": ("actuator_actrange",),
     "actuator_biastype": ("actuator_biasprm",),
     "actuator_dyntype": ("actuator_dynprm",),
+    "jnt_stiffness": ("qpos_spring",),
+    "dof_frictionloss": ("dof_solref", "dof_solimp"),
 }
 _NEVER_NEGATIVE = ("mass", "inertia", "friction", "frictionloss", "damping", "armature", "_size")
+_STRUCTURE = """
+    body_parentid jnt_type jnt_limited geom_type geom_contype geom_conaffinity geom_condim
+    actuator_trnid actuator_dyntype actuator_gaintype actuator_biastype sensor_type sensor_objid
+    key_qpos opt.integrator opt.cone opt.solver opt.iterations opt.disableflags opt.enableflags
+"""
 _UNIT = ("quat", "jnt_axis")
 
 
 def read(model: Any, name: str) -> Any:
     """Of MuJoCo's model or of MJX's, by any of its names."""
-    return functools.reduce(getattr, SHORT_NAMES.get(name, name).split("."), model)
+    return functools.reduce(getattr, ALIASES.get(name, name).split("."), model)
 
 
 def names(model: mujoco.MjModel) -> list[str]:
     """Those that can be changed."""
     idle = inert(model)
-    return [x for x in dict.fromkeys([*SHORT_NAMES, *_all_physical()]) if x not in idle]
+    return [x for x in dict.fromkeys([*ALIASES, *_all_physical()]) if x not in idle]
 
 
 @functools.lru_cache(maxsize=16)
@@ -66,25 +74,36 @@ def inert(model: mujoco.MjModel) -> dict[str, str]:
     for switch, fields in _SWITCHES.items():
         if not read(model, switch).any():
             reasons |= dict.fromkeys(fields, f"{switch} is off everywhere in this model")
+    if not (model.opt.density or model.opt.viscosity):
+        reasons["opt.wind"] = "this model's air has no density or viscosity"
+    if not model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_OVERRIDE):
+        overrides = (name for name in _all_physical() if name.startswith("opt.o_"))
+        reasons |= dict.fromkeys(overrides, "this model's override flag is off")
+    if not _are_servos(model).any():
+        reasons["kp"] = "this model has no position servos"
     if not model.npair:
         reasons["pair_friction"] = "this model has no explicit contact pairs"
     if not _has_contacts(model):
         fields = *(f"geom_{x}" for x in _OF_CONTACTS), "pair_friction"
         reasons |= dict.fromkeys(fields, "this model has no contacts")
-    return reasons | {short: reasons[x] for short, x in SHORT_NAMES.items() if x in reasons}
+    return reasons | {short: reasons[x] for short, x in ALIASES.items() if x in reasons}
 
 
 def expanded(model: Any, compiled: mujoco.MjModel, changes: Mapping[str, Any]) -> dict[str, Any]:
     """`changes` to `model` under MuJoCo's own names. `compiled` is the model that it was made from.
 
-    `mass` brings the inertias along, and `friction` that of the explicit pairs. A field that comes
-    under both of its names takes both changes.
+    `mass` brings the inertias along, `friction` that of the explicit pairs, and `kp` the servos'
+    feedback. A field that comes under both of its names takes both changes.
     """
     xp = jnp if is_traced((changes, [read(model, name) for name in changes])) else np
-    fields = {k: xp.asarray(x) for k, x in changes.items() if SHORT_NAMES.get(k, k) == k}
+    fields = {k: xp.asarray(x) for k, x in changes.items() if ALIASES.get(k, k) == k}
     for short in [name for name in changes if name not in fields]:
-        name, new = SHORT_NAMES[short], xp.asarray(changes[short])
+        name, new = ALIASES[short], xp.asarray(changes[short])
         old = xp.asarray(read(model, name))
+        if short == "kp":
+            new = xp.where(_are_servos(compiled)[:, None], new, old)
+            bias = fields.get("actuator_biasprm", xp.asarray(model.actuator_biasprm))
+            fields["actuator_biasprm"] = bias - (new - old)[:, :1] * np.eye(1, bias.shape[1], 1)
         fields[name] = fields[name] + (new - old) if name in fields else new
         if short == "mass":
             inertia = fields.get("body_inertia", xp.asarray(model.body_inertia))
@@ -100,11 +119,25 @@ def expanded(model: Any, compiled: mujoco.MjModel, changes: Mapping[str, Any]) -
     if "body_mass" in fields:  # the first body is the world
         fields["body_mass"] = fields["body_mass"] * (np.arange(compiled.nbody) > 0)
     for name, x in fields.items():
+        if xp is np:
+            _refuse_impossible(name, x)
         if name.endswith(_UNIT):
             fields[name] = x / xp.linalg.norm(x, axis=-1, keepdims=True)
-        elif xp is np and name.endswith(_NEVER_NEGATIVE) and (x < 0).any():
-            raise ValueError(f"The model's {name} must not be negative, and would be {x.min():g}.")
+    # A free body starts where it is placed.
+    free = compiled.jnt_type == mujoco.mjtJoint.mjJNT_FREE
+    for name, places in ("body_pos", range(3)), ("body_quat", range(3, 7)):
+        if name in fields and free.any():
+            moved = (fields[name] - xp.asarray(read(model, name)))[compiled.jnt_bodyid[free]]
+            into = np.eye(compiled.nq)[(compiled.jnt_qposadr[free, None] + places).ravel()]
+            fields["qpos0"] = fields.get("qpos0", xp.asarray(model.qpos0)) + moved.ravel() @ into
     return fields
+
+
+def described(model: mujoco.MjModel) -> dict[str, np.ndarray]:
+    """All that makes its physics, but for its assets."""
+    own = (name for name in _all_physical() if not re.search(_DERIVED, name))
+    each = [*(name for name in own if not name.endswith(_UNREAD)), *_STRUCTURE.split()]
+    return {name: x for name in each if (x := np.asarray(read(model, name))).size}
 
 
 def edited(model: mujoco.MjModel, fields: Mapping[str, Any]) -> mujoco.MjModel:
@@ -132,6 +165,24 @@ def _all_physical() -> list[str]:
     empty = mujoco.MjModel.from_xml_string("<mujoco/>")
     physical = sorted(name for name in MODEL_FIELDS if re.match(_PHYSICAL, name))
     return [name for name in physical if np.asarray(read(empty, name)).dtype.kind == "f"]
+
+
+def _refuse_impossible(name: str, x: np.ndarray) -> None:
+    if name.endswith(_NEVER_NEGATIVE) and (x < 0).any():
+        raise ValueError(f"The model's {name} must not be negative, and would be {x.min():g}.")
+    if name == "opt.timestep" and x <= 0:
+        raise ValueError(f"The model's {name} must be above 0, and would be {x:g}.")
+    if name.endswith(_UNIT) and not x.any(-1).all():
+        raise ValueError(f"The model's {name} would have a row of zeros, which is no direction.")
+
+
+def _are_servos(model: mujoco.MjModel) -> np.ndarray:
+    """Whose force is kp · (control - position), and any damping."""
+    gain, is_affine = (
+        model.actuator_gainprm[:, 0],
+        model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE,
+    )
+    return is_affine & (gain > 0) & np.isclose(gain, -model.actuator_biasprm[:, 1])
 
 
 def _has_contacts(model: mujoco.MjModel) -> bool:

@@ -1,8 +1,9 @@
 """MJX's two engines, JAX and Warp, behind the same function as the C engine."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -51,7 +52,8 @@ def advanced(
         last, _ = jax.lax.scan(substep, first, length=steps) if steps else substep(first)
         return data.holding(last)
 
-    return warp.in_one_batch(one)(changes, data) if impl == "warp" else one(1, changes, data)
+    with _refusing(impl):
+        return warp.in_one_batch(one)(changes, data) if impl == "warp" else one(1, changes, data)
 
 
 @functools.lru_cache(maxsize=16)
@@ -66,21 +68,25 @@ def on_device(
         setattr(built.opt if "." in name else built, name.removeprefix("opt."), _ones(built, name))
     if "body_gravcomp" in switched:
         mujoco.mj_setConst(built, mujoco.MjData(built))
-    engine = "mjx" if impl == "jax" else impl
-    try:
+    with _refusing(impl), jax.ensure_compile_time_eval():
         for name in _IGNORED[impl]:
             if np.any(read(compiled, name)):
                 raise NotImplementedError(f"it ignores {name}")
-        with jax.ensure_compile_time_eval():
-            model = mjx.put_model(built, impl=impl)
-            own = {name: jnp.asarray(read(compiled, name), float) for name in switched}
-    except NotImplementedError as error:
-        raise ValueError(
-            f"engine={engine!r} cannot simulate this model: {str(error).rstrip('.')}. Change the "
-            "model, or take engine='c'."
-        ) from None
+        model = mjx.put_model(built, impl=impl)
+        own = {name: jnp.asarray(read(compiled, name), float) for name in switched}
     model = model.tree_replace(own)
     return warp.quiet(model) if impl == "warp" else model, built
+
+
+@contextlib.contextmanager
+def _refusing(impl: str) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise ValueError(
+            f"engine={'mjx' if impl == 'jax' else impl!r} cannot simulate this model: "
+            f"{str(error).rstrip('.')}. Change the model, or take engine='c'."
+        ) from None
 
 
 def _ones(model: mujoco.MjModel, name: str) -> Any:

@@ -74,7 +74,7 @@ class BraxEnv(PhysicsEnv):
     @property
     def control_facts(self) -> dict[str, Any]:
         raw = self.env.unwrapped
-        return {"dt": raw.dt} if _physics(raw) else {}
+        return {"dt": raw.dt, "substeps": raw._n_frames} if _physics(raw) else {}
 
     @property
     def structural(self) -> set[str]:

@@ -41,7 +41,8 @@ class PlaygroundEnv(PhysicsEnv):
 
     @property
     def control_facts(self) -> dict[str, Any]:
-        return {"dt": self.env.dt, "substeps": self.env.n_substeps}
+        substeps = self.env.n_substeps
+        return {"dt": substeps * self.mjx_model.opt.timestep, "substeps": substeps}
 
     @property
     def action_repeat(self) -> int:  # type: ignore[override]
