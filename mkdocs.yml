@@ -48,7 +48,7 @@ plugins:
             filters:
               - "!^_"
               - "!^(from_record|in_training|with_next_key|traced_action_space|series)$"
-              - "!^(model_fields|model_summary|inert|control_facts|with_changes|mjx_model)$"
+              - "!^(model_fields|model_summary|inert|control_facts|with_changes|mjx_model|with_episode_limit)$"
               - "!^(dists|values|network|for_env)$"
 
 nav:
@@ -85,6 +85,7 @@ nav:
       - Wrappers: wrappers.md
   - Research:
       - Extensions: extensions.md
+      - Objectives, levels, trials and demonstrations: research.md
       - Your own parts: own-parts.md
   - How it works:
       - What each option computes: options.md

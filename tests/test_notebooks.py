@@ -24,7 +24,10 @@ SCORES = {
     "6-robot": 0.1,
 }
 # Where CI trains for less long than the notebook says.
-SHORT = {"total_timesteps=3_000_000": "total_timesteps=400_000, eval_episodes=16"}
+SHORT = {
+    "total_timesteps=3_000_000": "total_timesteps=400_000, eval_episodes=16",
+    "GENERATIONS = 20": "GENERATIONS = 1",
+}
 
 
 def read(name):

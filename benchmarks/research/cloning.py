@@ -33,8 +33,8 @@ def demonstrations(teacher: Policy, name: str, episodes: int = 32, steps: int = 
     return obs[real], actions[real]
 
 
-def measured(name: str, keys: jax.Array) -> Found:
-    steps, target = TASKS[name]
+def measured(name: str, keys: jax.Array, steps: int | None = None) -> Found:
+    steps, target = steps or TASKS[name][0], TASKS[name][1]
     teacher = jax.jit(make_train(load_config(name)))(KEY).policy
     cfg = Config(env=name, total_timesteps=steps, eval_every=1, eval_episodes=64)
     obs, actions = demonstrations(teacher, name)

@@ -114,3 +114,26 @@ def test_it_recalls_across_a_rollouts_start():
 def test_what_has_no_meaning_is_refused(settings, cause):
     with pytest.raises(ValueError, match=cause):
         make_learner(small(**settings), env=Walk())
+
+
+def test_the_weights_that_a_policy_shows_are_those_of_its_scores():
+    cfg = small(rnn="transformer", rnn_size=4, rnn_layers=2, attention_window=2, attention_heads=2)
+    learner = make_learner(cfg, env=Walk())
+    policy, obs = learner.policy(jax.jit(learner.init)(KEY)), Walk().reset(KEY)[1].obs
+    # With the second layer's queries at 0, only its biases decide. One head's leans to the newest.
+    memory = policy.params["actor"]["memory"]
+    memory["Dense_9"]["kernel"] *= 0
+    memory["bias_1"] = jnp.log(jnp.array([[1.0, 2, 5], [1, 1, 1]]))
+    found, carry = [], None
+    for step in range(3):
+        acted = policy.act(obs + step, carry=carry)[1]
+        weights, carry = policy.attention(obs + step, carry=carry)
+        assert_close(carry, acted)
+        found.append(weights)
+    assert_close(found[0], np.tile([0, 0, 1], (2, 2, 1)))
+    assert_close(found[1][1, 0], [0, 2 / 7, 5 / 7])
+    assert_close(found[2][1], [[1 / 8, 2 / 8, 5 / 8], jax.nn.softmax(np.array([-2.0, -1, 0]))])
+    assert_close(found[2][0].sum(-1), [1, 1])
+    plain = make_learner(small(), env=Walk())
+    with pytest.raises(ValueError, match="Only an actor with rnn='transformer'"):
+        jax.eval_shape(lambda: plain.policy(plain.init(KEY)).attention(obs))
