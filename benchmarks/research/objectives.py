@@ -68,11 +68,11 @@ def evolution(cfg: Config = CFG, pairs: int = 16, std: float = 0.2) -> tuple[Cal
 
 def objectives(keys: jax.Array, generations: int = 20) -> Found:
     evolved, fitness = evolution()
-    fresh = jax.random.split(jax.random.key(1000), 32)
+    fresh = jax.random.split(jax.random.key(1000), 256)
     found = np.array([fitness(evolved(key, generations), fresh).mean() for key in keys])
     ppo = jax.jit(jax.vmap(lambda key: mean_return(make_train(CFG)(key).metrics)))(fresh)
     others = {"its start": fitness(ravel_pytree(START)[0], fresh), "PPO": ppo}
     return {
-        f"mean return on 32 fresh seeds, beside {name}": (found, np.array([x.mean()]))
+        f"mean return on 256 fresh seeds, beside {name}": (found, np.array([x.mean()]))
         for name, x in others.items()
     }

@@ -2,6 +2,7 @@
 
 import jax
 import pytest
+from jax.flatten_util import ravel_pytree
 
 from benchmarks.research import bandits, cloning, mazes, objectives
 from purejaxppo.wrappers import LastAction, Trials
@@ -11,9 +12,9 @@ KEYS = jax.random.split(jax.random.key(0), 2)
 
 
 def test_evolution_compiles_once_and_beats_its_start_on_fresh_seeds():
-    evolved, fitness = objectives.evolution(pairs=8)
-    start, fresh = evolved(KEYS[0], 1) * 0, jax.random.split(KEYS[1], 16)
-    assert fitness(evolved(KEYS[0], 8), fresh).mean() > 1.15 * fitness(start, fresh).mean()
+    evolved, fitness = objectives.evolution()
+    start, fresh = ravel_pytree(objectives.START)[0], jax.random.split(KEYS[1], 128)
+    assert fitness(evolved(KEYS[0], 12), fresh).mean() > 1.1 * fitness(start, fresh).mean()
 
 
 def test_level_replay_solves_more_fresh_mazes():
