@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from purejaxppo.config.frozen import FrozenDict, plain
 from purejaxppo.config.spelling import read_value, respelled
 from purejaxppo.config.validators import NUMBERS, Validator, unknown_name
@@ -32,6 +30,9 @@ def _entry(name: str, entry: Any) -> dict[str, tuple]:
     given = f"randomize: {name}.{kind}={ends!r} is not allowed:"
     if not (isinstance(ends, tuple) and len(ends) == 2 and NUMBERS.accepts(ends)):
         raise ValueError(f"{given} it must be a pair (low, high), of numbers or of lists of them.")
+
+    import numpy as np  # which `--help` does not wait for
+
     try:
         in_order = np.less_equal(*ends).all()
     except ValueError:

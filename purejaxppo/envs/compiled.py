@@ -17,8 +17,8 @@ from flax import struct
 
 from purejaxppo.config.config import Config
 from purejaxppo.config.frozen import FrozenDict
-from purejaxppo.config.validators import INSTANCES, check_function
-from purejaxppo.envs import draws, parameters
+from purejaxppo.config.validators import INSTANCES
+from purejaxppo.envs import parameters
 from purejaxppo.envs.actions import bounds_of, read_action_space
 from purejaxppo.envs.adapter import Adapter, Physical, Simulation
 from purejaxppo.envs.checks import (
@@ -29,10 +29,11 @@ from purejaxppo.envs.checks import (
     one_agent,
     privileged_keys,
 )
+from purejaxppo.envs.draws import RESET_KEY, Draws
 from purejaxppo.envs.innermost import with_innermost
 from purejaxppo.envs.registry import full_name, name_of
 from purejaxppo.envs.task import EnvSpec, Randomize, Task, control_of
-from purejaxppo.envs.tracing import traceable, unread
+from purejaxppo.envs.tracing import traceable
 from purejaxppo.envs.trials import Trials
 from purejaxppo.envs.wrapper import Wrapper, layers
 from purejaxppo.envs.wrappers import History, peeled
@@ -42,7 +43,6 @@ from purejaxppo.types import Array, PyTree, Scalars, TimeStep
 
 # An accelerator rounds the factors of a product by default. That suits a network, but not physics.
 _PRECISION = "highest"
-RESET_KEY = "reset_key"
 
 
 class Instance(struct.PyTreeNode):
@@ -66,9 +66,7 @@ class Instance(struct.PyTreeNode):
 class CompiledTask(Task):
     """`reset` and `step` are pure functions of `params`: parameters that can be traced."""
 
-    _function: Randomize | None = None
-    _ranges: Mapping[str, Mapping] = FrozenDict({})
-    _fixed: Collection[str] = ()
+    _draws: Draws | None = None
     _is_steered = False
 
     def __init__(
@@ -131,18 +129,8 @@ class CompiledTask(Task):
     def randomised(
         self, randomize: Randomize | None, ranges: Mapping, fixed: Collection[str] = ()
     ) -> Self:
-        if isinstance(randomize, Mapping):
-            raise ValueError("The keyword randomize takes a function. Put a dict in the Config.")
-        check_function("randomize", randomize)
         task = copy.copy(self)
-        task.randomize, task._fixed = randomize, fixed
-        task._function = randomize and draws.as_function(randomize, self.env)
-        task._ranges = {name: x for name, x in ranges.items() if name not in fixed}
-        if task._ranges:
-            present = {name: self._present(name) for name in task._ranges}
-            draws.check_ranges(self.env, task._ranges, present)
-            for name in unread(self._first_steps, present):
-                raise ValueError(f"randomize: the environment never reads {name!r}.")
+        task.randomize, task._draws = randomize, Draws(self, randomize, ranges, fixed)
         return task
 
     def steered(self) -> Self:
@@ -151,15 +139,14 @@ class CompiledTask(Task):
         return task
 
     def drawn(self) -> Collection[str]:
-        relative = {k for k, x in self._ranges.items() if x.keys() <= set(draws.RELATIVE)}
-        return jax.eval_shape(self._drawn, jax.random.key(0), self.params).keys() - relative
+        return self._draws.absolute() if self._draws else ()
 
     def level(self, key: Array, params: Scalars) -> Scalars:
         """All that decides an episode's start: its drawn parameters, and its reset's key."""
         drawn = {}
-        if self._function or self._ranges:
+        if self._draws:
             key, draw_key = streams(key, 2)
-            drawn = self._drawn(draw_key, params)
+            drawn = self._draws(draw_key, params)
         return drawn | {RESET_KEY: jax.random.key_data(key)}
 
     def start(self, level: Scalars, params: Scalars) -> Instance:
@@ -226,7 +213,7 @@ class CompiledTask(Task):
                     f"The environment parameter {name!r} is a {type(value).__name__}, and only "
                     "numbers and arrays can be set or traced. Give it to the environment object."
                 )
-        return {k: parameters.conform(k, x, self._present(k)) for k, x in values.items()}
+        return {k: parameters.conform(k, x, self.present(k)) for k, x in values.items()}
 
     def _episode_limit(self, params: Scalars) -> Any:
         otherwise = self.max_episode_steps or getattr(self.env, "max_episode_steps", None)
@@ -237,7 +224,7 @@ class CompiledTask(Task):
         """Otherwise a suite's own clock ends the episodes."""
         return bool(self.max_episode_steps) or not self.is_suite
 
-    def _present(self, name: str) -> Array:
+    def present(self, name: str) -> Array:
         """The value of a parameter that can be traced."""
         if name in self.params:
             return self.params[name]
@@ -253,19 +240,7 @@ class CompiledTask(Task):
             + (f" When it is traced, the environment raises {cause}" if cause else "")
         )
 
-    def _drawn(self, key: Array, params: Scalars) -> Scalars:
-        drawn = self._function(key) if self._function else {}
-        if isinstance(drawn, Mapping):
-            drawn = {name: x for name, x in drawn.items() if name not in self._fixed}
-        drawn = self.checked_parameters(drawn)
-        if RESET_KEY in {*drawn, *self._ranges}:
-            raise ValueError(f"A level has its own {RESET_KEY!r}: give the parameter another name.")
-        if both := sorted(drawn.keys() & self._ranges.keys()):
-            raise ValueError(f"Both the function randomize and the Config's draw {both}.")
-        present = {name: params.get(name, self._present(name)) for name in self._ranges}
-        return drawn | (draws.by_name(key, self._ranges, present) if present else {})
-
-    def _first_steps(self, values: Scalars) -> PyTree:
+    def first_steps(self, values: Scalars) -> PyTree:
         """All that parameters can act on."""
         key, params = jax.random.key(0, impl="threefry2x32"), self.params | values
         first = self.reset(key, params)

@@ -1,22 +1,60 @@
 """The parameters that each episode draws: by name, by a function, or by one of Playground's."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purejaxppo.config.validators import check_function
 from purejaxppo.envs import parameters
+from purejaxppo.envs.tracing import unread
 from purejaxppo.speed.keys import derive, draw
 from purejaxppo.types import Array, Scalars
 
-RELATIVE = ("scale", "add")  # the kinds that start from the parameter's present value
+RESET_KEY = "reset_key"  # in a level, beside what was drawn
+_RELATIVE = ("scale", "add")  # the kinds that start from the parameter's present value
 _STREAM = 2**20  # of the key, which a function gets as it is
 
 
-def by_name(key: Array, ranges: Mapping[str, Mapping], present: Scalars) -> Scalars:
+class Draws:
+    """Called with a key and the present parameters, it gives one episode's, but for the `fixed`."""
+
+    def __init__(
+        self, task: Any, function: Callable | None, ranges: Mapping, fixed: Collection[str]
+    ) -> None:
+        """`task` is a `CompiledTask` that draws nothing."""
+        if isinstance(function, Mapping):
+            raise ValueError("The keyword randomize takes a function. Put a dict in the Config.")
+        check_function("randomize", function)
+        self._task, self._fixed = task, fixed
+        self._function = _of_a_key(function, task.env) if function else lambda key: {}
+        self._ranges = {name: x for name, x in ranges.items() if name not in fixed}
+        if present := {name: task.present(name) for name in self._ranges}:
+            _check_ranges(task.env, self._ranges, present)
+            for name in unread(task.first_steps, present):
+                raise ValueError(f"randomize: the environment never reads {name!r}.")
+
+    def __call__(self, key: Array, params: Scalars) -> Scalars:
+        if isinstance(drawn := self._function(key), Mapping):
+            drawn = {name: x for name, x in drawn.items() if name not in self._fixed}
+        drawn = self._task.checked_parameters(drawn)
+        if RESET_KEY in {*drawn, *self._ranges}:
+            raise ValueError(f"A level has its own {RESET_KEY!r}: give the parameter another name.")
+        if both := sorted(drawn.keys() & self._ranges.keys()):
+            raise ValueError(f"Both the function randomize and the Config's draw {both}.")
+        present = {name: params.get(name, self._task.present(name)) for name in self._ranges}
+        return drawn | (_by_name(key, self._ranges, present) if present else {})
+
+    def absolute(self) -> set[str]:
+        """The names whose present values play no part."""
+        relative = {name for name, x in self._ranges.items() if x.keys() <= set(_RELATIVE)}
+        return jax.eval_shape(self, jax.random.key(0), {}).keys() - relative
+
+
+def _by_name(key: Array, ranges: Mapping[str, Mapping], present: Scalars) -> Scalars:
     """A value for each name, with each element drawn on its own."""
     drawn, names = {}, sorted(ranges)
     # All in one draw, as each takes long to compile.
@@ -38,7 +76,7 @@ def by_name(key: Array, ranges: Mapping[str, Mapping], present: Scalars) -> Scal
     return drawn
 
 
-def check_ranges(env: Any, ranges: Mapping[str, Mapping], present: Scalars) -> None:
+def _check_ranges(env: Any, ranges: Mapping[str, Mapping], present: Scalars) -> None:
     """Both ends of each must be values that the environment takes, and one must be a change."""
     for name, entry in ranges.items():
         ((kind, ends),) = entry.items()
@@ -51,7 +89,7 @@ def check_ranges(env: Any, ranges: Mapping[str, Mapping], present: Scalars) -> N
         with jax.ensure_compile_time_eval():
             try:
                 numbers = [np.broadcast_to(end, value.shape) for end in ends]
-                if kind not in RELATIVE:
+                if kind not in _RELATIVE:
                     numbers = [parameters.conform(name, x, value) for x in numbers]
                 extremes = [_applied(kind, x, value) for x in numbers]
                 for extreme in extremes:
@@ -63,7 +101,7 @@ def check_ranges(env: Any, ranges: Mapping[str, Mapping], present: Scalars) -> N
             raise ValueError(f"{given} would change nothing.{cause}")
 
 
-def as_function(randomize: Callable, env: Any) -> Callable[[Array], Mapping[str, Any]]:
+def _of_a_key(randomize: Callable, env: Any) -> Callable[[Array], Mapping[str, Any]]:
     """Ours takes a key. Playground's maps an MJX model and keys to models and `in_axes`."""
     taken = inspect.signature(randomize).parameters.values()
     needed = [x for x in taken if x.default is x.empty and x.kind == x.POSITIONAL_OR_KEYWORD]

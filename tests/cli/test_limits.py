@@ -52,6 +52,7 @@ def calls(tmp_path_factory):
     search = {"lr": (1e-4, 1e-2)}
     return {
         "check_env": ([Walk()], {}),
+        "clone": ([small(), [], [], KEY], own),
         "evaluate": ([policy, Walk(), KEY], {}),
         "load_policy": ([folder], {}),
         "make_pbt": ([small(20)], own | {"search": search}),

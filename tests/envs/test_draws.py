@@ -100,7 +100,7 @@ def test_a_function_draws_beside_the_names_as_it_does_alone_and_a_scalar_fills_a
 @pytest.mark.slow
 def test_a_suites_parameter_is_drawn(env, name):
     task = make_learner(small(env=env, randomize={name: {"scale": (2, 3)}})).task
-    found, usual = task._drawn(KEY, {})[name], {**task.model_fields, **task.params}[name]
+    found, usual = task.level(KEY, {})[name], {**task.model_fields, **task.params}[name]
     assert np.all((2 * usual <= found) & (found <= 3 * usual))
     assert np.any(found != usual)
 
