@@ -20,6 +20,8 @@ def metadata(policy: Policy, program: Program) -> dict[str, str]:
         for history in histories:
             if history["keys"] is None or field.name in history["keys"]:
                 found["history"][name] = history["length"]
+    for wrapper in origin.wrappers:
+        found |= {"last_action": wrapper["LastAction"]} if "LastAction" in wrapper else {}
     if policy.bounds is not None:
         low, high = (np.asarray(x).ravel() for x in policy.bounds)
         found |= {"action_low": _numbers(low), "action_high": _numbers(high)}

@@ -32,6 +32,7 @@ from purejaxppo.envs.checks import (
 from purejaxppo.envs.draws import RESET_KEY, Draws
 from purejaxppo.envs.innermost import with_innermost
 from purejaxppo.envs.registry import full_name, name_of
+from purejaxppo.envs.sensing import EPISODE_ENDED
 from purejaxppo.envs.task import EnvSpec, Randomize, Task, control_of
 from purejaxppo.envs.tracing import traceable
 from purejaxppo.envs.trials import Trials
@@ -89,6 +90,7 @@ class CompiledTask(Task):
             with jax.ensure_compile_time_eval():
                 env = parameters.with_parameters(env, {self._limit_name: max_episode_steps})
         self.env = env
+        self._trials = next((layer for layer in layers(env) if isinstance(layer, Trials)), None)
         self.max_episode_steps = max_episode_steps
         self.action_repeat = action_repeat
         declared = getattr(env, "num_agents", None)
@@ -176,6 +178,7 @@ class CompiledTask(Task):
             after, now = self._step_once(key, before, action, params)
             reward, info = jax.tree.map(jnp.add, (total.reward, total.info), (now.reward, now.info))
             over = total.terminated | total.truncated
+            over |= total.info[EPISODE_ENDED] > 0 if self._trials else False
             return (select(over, so_far, (after, now.replace(reward=reward, info=info))),) * 2
 
         nothing = zeros_like(jax.eval_shape(self._step_once, key, instance, action, params)[1])
@@ -193,8 +196,7 @@ class CompiledTask(Task):
 
     def limit(self, params: Scalars) -> Any:
         limit = self._episode_limit(params)
-        trials = [layer for layer in layers(self.env) if isinstance(layer, Trials)]
-        return limit * trials[0].episodes if trials and limit is not None else limit
+        return limit * self._trials.episodes if self._trials and limit is not None else limit
 
     def env_at(self, params: Scalars) -> Any:
         return parameters.replace(self.env, params)

@@ -1,7 +1,7 @@
 """The wrappers of RL² (Duan et al., arXiv 1611.02779), in which a memory learns across episodes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -15,8 +15,6 @@ from purejaxppo.envs.sensing import EPISODE_ENDED, FIRST_RETURN, LAST, LAST_RETU
 from purejaxppo.envs.wrapper import BuiltIn, layers, static
 from purejaxppo.trees import all_finite, select, zeros_like
 from purejaxppo.types import Array, PyTree, TimeStep
-
-_SEEN = ("obs", "action_mask", "active", "player")
 
 
 class _Trial(NamedTuple):
@@ -50,8 +48,7 @@ class Trials(BuiltIn):
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         state, first = with_innermost(self.env, False).reset(key)
-        seen = {name: getattr(first, name) for name in _SEEN}
-        return (state, _Trial((state, seen), jnp.int32(0), jnp.int32(0))), first
+        return (state, _Trial((state, self._seen(first)), jnp.int32(0), jnp.int32(0))), first
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         inner, (first, episode, time) = state
@@ -61,7 +58,7 @@ class Trials(BuiltIn):
         ended, is_last = jnp.logical_or(now.terminated, now.truncated), episode + 1 >= self.episodes
         # A fresh observation would hide that the simulator has failed.
         again = ended & ~is_last & all_finite(jax.tree.map(jnp.asarray, now.obs))
-        inner, seen = select(again, first, (inner, {name: getattr(now, name) for name in _SEEN}))
+        inner, seen = select(again, first, (inner, self._seen(now)))
         reward = jnp.mean(jnp.asarray(now.reward))
         own = {FIRST_RETURN: reward * (episode == 0), LAST_RETURN: reward * is_last}
         now = now.replace(
@@ -72,6 +69,28 @@ class Trials(BuiltIn):
             info={**now.info, **own, EPISODE_ENDED: ended},
         )
         return (inner, _Trial(first, episode + again, (time + 1) * ~again)), now
+
+    @property
+    def carry_over(self) -> Callable[[PyTree, PyTree], PyTree]:
+        """From trial to trial. Each episode of one starts with the same."""
+        inner = self.env.carry_over
+
+        def carried(last: PyTree, fresh: PyTree) -> PyTree:
+            state = inner(last[0], fresh[0])
+            return state, fresh[1]._replace(first=(state, fresh[1].first[1]))
+
+        return carried
+
+    def _seen(self, now: TimeStep) -> dict[str, Any]:
+        """A reset may leave out who is active, where a step says it."""
+        everyone = jnp.ones(getattr(self, "num_agents", None) or (), bool)
+        active = everyone if now.active is None else jnp.asarray(now.active) != 0
+        return {
+            "obs": now.obs,
+            "action_mask": now.action_mask,
+            "active": active,
+            "player": now.player,
+        }
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -40,7 +40,7 @@ def checked(policy: Policy, obs: Any, actions: Any, action_mask: Any) -> Demonst
         seen[field.name] = x = _array(name, view.raw(given)[field.name], count, field.shape)
         count = len(x)
         if field.categories:
-            outside = (x < field.first) | (x >= field.first + field.categories)
+            outside = (x < field.first) | (x >= field.first + field.categories) | (x % 1 != 0)
             _refuse(outside, f"{name} lies outside the observation space")
     assert count is not None
 
@@ -78,7 +78,10 @@ def parted(steps: Demonstrations, start: Any, recurrent: bool) -> list[Demonstra
     """The part to fit and the part that is held out. With a memory, a sequence is an episode."""
     count = len(steps.counts)
     if start is not None:
-        start = np.asarray(_array("start", start, count, ())) != 0
+        if is_traced(start):
+            raise ValueError("start shapes the sequences, so it must be plain data and not traced.")
+        start = np.asarray(_array("start", start, count, ()))
+        _refuse((start != 0) & (start != 1), "start is neither true nor false")
     if not recurrent:
         places = np.arange(count)[None]
         blocks, counts = places[0] * min(count, _BLOCKS) // count, np.ones_like(places, bool)
@@ -112,13 +115,13 @@ def _array(name: str, value: Any, count: int | None, shape: tuple[int, ...]) -> 
             f"{name} must be one array of numbers, with a row for each step."
         ) from None
     if not array.ndim or array.shape != (len(array) if count is None else count, *shape):
-        wanted = f"({', '.join(map(str, ('N' if count is None else count, *shape)))})"
+        wanted = str(("N" if count is None else count, *shape)).replace("'", "")
         raise ValueError(f"{name} has shape {array.shape}; it must have shape {wanted}.")
     _refuse(~jnp.isfinite(array), f"{name} is NaN or infinite")
     return array
 
 
-def _refuse(wrong: Array, what: str) -> None:
+def _refuse(wrong: Any, what: str) -> None:
     """Data that is traced cannot be looked at."""
     if not is_traced(wrong) and (rows := np.nonzero(np.asarray(wrong))[0]).size:
         raise ValueError(f"{what}, in {len(set(rows)):,} of the steps. The first is {rows[0]}.")

@@ -197,7 +197,7 @@ class Hooks:
                 f"{self._source(name, 'surrogate')} must return a number for each sample, in the "
                 f"shape {ratio.shape} of its arguments, and not {given}."
             )
-        return found
+        return found.astype(ratio.dtype)
 
     def _chosen(self, state: State, level: Scalars, key: Array) -> Scalars:
         for number, name in enumerate(self.having("choose_level")):

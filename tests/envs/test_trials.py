@@ -183,6 +183,41 @@ def test_a_simulator_that_fails_at_an_inner_ending_still_counts():
     assert collected(small(wrappers=WRAPPERS), env=Fails())[2].report.env_errors == 32
 
 
+def test_what_is_carried_over_lasts_through_a_trial_and_repeats_stop_at_each_episodes_end():
+    @struct.dataclass
+    class Rises(Counts):
+        action_space = Discrete(2)
+
+        def reset(self, key):
+            return jnp.zeros(2), TimeStep(jnp.zeros(2))
+
+        def step(self, key, state, action):
+            return super().step(key, state, action)[0], TimeStep(
+                state, reward=state[0], active=True
+            )
+
+        def carry_over(self, last, fresh):
+            return fresh.at[0].set(last[0] + 1)
+
+    cfg = small(num_steps=12, action_repeat=2, wrappers=["Trials", "LastAction"])
+    rollout = collected(cfg, env=Rises())[2]
+    assert_same(rollout.reward[:, 0], [0, 0, 0, 0, 2, 1, 2, 1, 4, 2, 4, 2])
+    assert_same(rollout.obs[:, 0, -1], [0, 0, 1, 0] * 3)
+
+
+def test_on_the_host_the_start_repeats_and_the_dice_do_not():
+    class Dice(CountsOnHost):
+        def step(self, action):
+            return self.state, self.np_random.uniform(), True, False, {}
+
+    with kind_of(Dice)(Dice, {}, WRAPPERS, None, 2).opened(1) as envs:
+        first = envs.envs[0].reset(seed=0)[0]
+        obs, rewards, terminated, *_ = zip(*(envs.envs[0].step(5) for _ in range(3)), strict=True)
+    assert {x[0] for x in obs} == {first[0]}
+    assert len(set(rewards)) == 3
+    assert terminated == (False, False, True)
+
+
 def test_trials_of_trials_are_refused():
     with pytest.raises(ValueError, match="raise its episodes"):
         Trials(LastAction(Trials(Counts())))

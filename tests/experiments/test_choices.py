@@ -32,10 +32,8 @@ def test_a_sweep_varies_a_part_labels_by_its_names_and_keeps_their_meanings(tmp_
 
     with pytest.raises(ValueError, match="grid="):
         _ = load_sweep(tmp_path, env=Walk()).best
-    with pytest.raises(ValueError, match="the choice plain of optimizer"):
-        sweep(
-            CFG, grid=grid | {"optimizer": optimizers | {"plain": optax.adam}}, out=tmp_path, **HOW
-        )
+    with pytest.raises(ValueError, match="choice plain of optimizer"):
+        sweep(CFG, grid=grid | {"optimizer": optimizers | {"plain": None}}, out=tmp_path, **HOW)
     with pytest.raises(ValueError, match="has the choice 'still' of optimizer"):
         sweep(tmp_path, grid={"optimizer": {"plain": optax.sgd}}, **HOW)
 
@@ -45,7 +43,7 @@ def test_extensions_and_their_pytrees_are_choices_too():
     given = {"extensions": {"own": Clipped()}, "grid": {"own.ends": {"tight": tight}}}
     by_field = sweep(CFG, **given, **HOW).best
     assert by_field.changes == {"own.ends": "tight"}
-    by_part = sweep(CFG, grid={"extensions": {"tight": {"own": Clipped(tight)}}}, **HOW).best
+    by_part = sweep(CFG, grid={"extensions": {"tight": Clipped(tight)}}, **HOW).best
     assert by_part.changes == {"extensions": "tight"}
     assert_close(by_field.policy.params, by_part.policy.params)
     assert distance(by_part.policy.params, trained(CFG, env=Walk()).policy.params) > 0.01
@@ -55,6 +53,8 @@ def test_extensions_and_their_pytrees_are_choices_too():
     ("how", "message"),
     [
         ({"grid": {"optimizer": [optax.sgd]}}, "a dict of named choices"),
+        ({"grid": {"wrappers": [["Trials"]], "trials.episodes": {"one": 1}}}, "takes a list"),
+        ({"grid": {"extensions": {"a": ["RND"]}}}, "must be an extension"),
         ({"grid": {"optimizer": {}}}, "at least one value"),
         ({"grid": {"optimizer": {1: optax.sgd}}}, "must be a name"),
         ({"grid": {"optimizer": {"a": optax.sgd}}, "optimizer": optax.adam}, "keep one"),

@@ -101,13 +101,10 @@ def spoilt(array, value):
         (Dict(gear=GEAR), RAW, {"gear": spoilt(GEARS, np.nan)}, {}, r"actions\['gear'\] is NaN"),
         (GEAR, RAW[:1], GEARS[:1], {}, "at least two steps"),
         (GEAR, RAW, GEARS, {"rnn": "gru"}, "give start"),
+        (GEAR, RAW, GEARS, {"start": np.arange(600) // 30}, "neither true nor false"),
     ],
 )
 def test_bad_data_is_refused_by_name(space, obs, actions, more, message):
-    cfg = CFG.replace(rnn=more.get("rnn"))
+    cfg, keywords = CFG.replace(rnn=more.get("rnn")), {k: more[k] for k in more.keys() - {"rnn"}}
     with pytest.raises(ValueError, match=message):
-        jax.eval_shape(
-            lambda: clone(
-                cfg, obs, actions, KEY, env=Spaces(space), action_mask=more.get("action_mask")
-            )
-        )
+        jax.eval_shape(lambda: clone(cfg, obs, actions, KEY, env=Spaces(space), **keywords))

@@ -22,6 +22,7 @@ from purejaxppo.envs.host.masks import (
     masks_of,
 )
 from purejaxppo.envs.host.scores import GOES_ON, SO_FAR, game_of, recorded_score, recorder_of
+from purejaxppo.envs.sensing import EPISODE_ENDED
 from purejaxppo.nesting import flat
 
 ENDING = "ending"  # in `info`, where it is no metric
@@ -150,7 +151,7 @@ class Repeated(gymnasium.Wrapper):
             for name, value in info.items():
                 if isinstance(value, NUMBERS):
                     sums[name] = float(value) + (0 if name in _NOT_SUMMED else sums.get(name, 0))
-            if terminated or truncated:
+            if terminated or truncated or (info and info.get(EPISODE_ENDED)):
                 break
         return self._last, total, terminated, truncated, sums | _arrays(info)
 

@@ -41,6 +41,7 @@ class Trials(gymnasium.Wrapper):
             return obs, reward, terminated, truncated, info
         self._episode, self._earlier = self._episode + 1, score
         obs, first = self.env.reset(seed=self._level)
+        (self.unwrapped.np_random,) = self._chance.spawn(1)  # the start repeats, and not the dice
         return obs, reward, False, False, info | ({MASK: first[MASK]} if MASK in first else {})
 
 

@@ -1,6 +1,6 @@
 """A sweep over users' own parts. A plan holds only their names, and the call gives the parts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from purejaxppo.config.validators import NAME
@@ -42,7 +42,7 @@ def recorded_choices(choices: Choices) -> dict[str, Any]:
     for key, values in choices.items():
         for name, value in values.items():
             own = recorded({}, {key: value}, ()) if key in _PARTS else fingerprint(key, value)  # type: ignore[misc]
-            found |= {f"in the choice {name} of {key}, {k}": x for k, x in own.items()}
+            found[f"choice {name} of {key}"] = own
     return found
 
 
@@ -50,6 +50,7 @@ def chosen(setting: Setting, parts: Parts, choices: Choices) -> tuple[Setting, P
     """The setting with the fields that it has chosen, and the parts with the parts."""
     own = {k: x for k, x in setting.items() if not k.startswith(CHOICE)}
     found: dict[str, Any] = dict(parts)
+    fields: dict[str, Any] = {}
     for key, name in fields_for(CHOICE.rstrip("."), setting).items():
         if name not in choices.get(key, ()):
             raise ValueError(
@@ -57,12 +58,23 @@ def chosen(setting: Setting, parts: Parts, choices: Choices) -> tuple[Setting, P
                 f"so give it again from Python: grid={{{key!r}: {{{name!r}: ...}}}}."
             )
         value = choices[key][name]
+        if value is None:
+            continue
         if key not in _PARTS:
-            own[key] = value
-        elif key == "extensions" and isinstance(value, Mapping | None):
-            found[key] = {**(parts.get("extensions") or {}), **(value or {})}
+            fields[key] = value
+        elif key == "extensions":
+            if isinstance(value, str | Sequence):
+                raise ValueError(f"The choice {name!r} must be an extension, or a dict of them.")
+            more = value if isinstance(value, Mapping) else {name: value}
+            found[key] = {**(parts.get("extensions") or {}), **more}
         elif found.get(key) is not None:
             raise ValueError(f"{key} is given, and is in grid too: keep one of them.")
         else:
             found[key] = value
-    return own, found  # type: ignore[return-value]
+    for key in fields:
+        if key.partition(".")[0] not in (found.get("extensions") or {}):
+            raise ValueError(
+                f"{key} takes a list of values. Named choices are for the fields of extensions "
+                "that are given as objects."
+            )
+    return own | fields, found  # type: ignore[return-value]
