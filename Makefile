@@ -34,6 +34,8 @@ test-full: $(VENV)/ready
 test-newest: $(VENV)/ready
 	$(HASTY) $(PYTEST) -m "not (slow or optimised or long)" tests/kernels tests/speed tests/deploy \
 		tests/algorithms/test_whole_update.py
+	$(HASTY) $(PYTEST) tests/envs/test_suites.py tests/envs/test_mujoco_engines.py \
+		-k "time_limit_truncates or c_engine"
 	$(PYTEST) -m newest
 
 # The kernels lean on JAX's lowering, so they are also tried past gymnax's cap on it.

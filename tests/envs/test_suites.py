@@ -35,7 +35,6 @@ def traces(name, **env_params):
     return jax.eval_shape(lambda: learner.collect(learner.init(KEY)))[1]
 
 
-@pytest.mark.newest
 @pytest.mark.parametrize("name", ONE_EACH)
 def test_a_time_limit_truncates_and_the_next_episode_begins_at_once(name):
     _, _, rollout = collected(small(env=name, max_episode_steps=3, num_steps=7))

@@ -183,7 +183,7 @@ def test_randomisation_is_for_each_instance_and_episode_and_evaluation_can_fix_i
     assert 4 < drawn.min() < drawn.max() < 8
     assert_same(returns(randomize=randomize, env_params={"pay": 3}), 12)
     with pytest.raises(ValueError, match="randomize must be a function"):
-        returns(randomize={"pay": 2})
+        returns(randomize=2)
 
 
 def test_evaluation_can_have_a_longer_limit_than_training(pendulum):
