@@ -32,7 +32,7 @@ def timed(engine: str, updates: int, randomised: bool) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engines", nargs="+", default=["c"], help="to compare with mjx")
-    parser.add_argument("--updates", type=int, default=12)
+    parser.add_argument("--updates", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--nominal", action="store_true", help="without randomisation")
     args = parser.parse_args()
