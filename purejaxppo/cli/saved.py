@@ -18,7 +18,6 @@ class Play(NamedTuple):
     env: Any
     trained_with: dict[str, Any]  # the parameters that an environment object must be given again
     changes: dict[str, Any]  # those that differ now
-    by_function: bool  # whether a function drew parameters in training
 
     @property
     def env_params(self) -> dict[str, Any]:
@@ -63,12 +62,18 @@ def to_play(args: argparse.Namespace) -> Play:
             f"{args.folder} was trained in its own environment. Code is never loaded from a run, "
             "so give it again: --env package.module:Name."
         )
+    if by_function:
+        print(
+            "warning: This plays without the run's function `randomize`. To draw from it, call "
+            "evaluate(..., randomize=...) from Python.",
+            file=sys.stderr,
+        )
     # By its name, the training environment gets its parameters from the policy.
     env, own = typed_env(args.env) or origin.name, is_own(args.env) and was_own
     trained_with = {**cfg.env_params, **_moved(policy, env, first, cfg)} if own else {}
     differing = cfg.eval_env_params if own or args.env in (None, cfg.env) else {}
     changes = {**differing, **parameters(args.env_params)}
-    return Play(cfg, acting(policy, args), env, trained_with, changes, by_function)
+    return Play(cfg, acting(policy, args), env, trained_with, changes)
 
 
 def _moved(policy: Any, env: Any, first: dict[str, Any] | None, cfg: Config) -> dict[str, Any]:

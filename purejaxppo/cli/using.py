@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 import textwrap
 from typing import Any
 
@@ -23,12 +22,6 @@ def evaluate(args: argparse.Namespace) -> None:
     count = INSTANCES.apply(
         "episodes", cfg.eval_episodes if args.episodes is None else args.episodes
     )
-    if play.by_function:
-        print(
-            "warning: This plays without the run's function `randomize`. To draw from it, call "
-            "evaluate(..., randomize=...) from Python.",
-            file=sys.stderr,
-        )
 
     import jax
 

@@ -15,7 +15,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 
-from purejaxppo import Config, load_config, load_policy
+from purejaxppo import Config, load_config, load_policy, run
 from purejaxppo.cli import training
 from purejaxppo.cli.flags import given_settings, values
 from purejaxppo.cli.parser import parse
@@ -80,6 +80,13 @@ def test_eval_plot_render_and_export(cartpole, tmp_path):
     obs = np.random.default_rng(0).normal(size=(16, 4)).astype(np.float32)
     (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"obs": obs})
     assert_same(actions, [load_policy(folder).act(row)[0] for row in obs])
+
+
+@pytest.mark.parametrize("command", [["eval", "--episodes", 2], ["render", "--max-steps", 2]])
+def test_playing_without_the_function_that_drew_parameters_is_told(command, tmp_path):
+    cfg = Config(env="gymnax/CartPole-v1", num_envs=4, num_steps=8, total_timesteps=32)
+    run(cfg, randomize=lambda key: {"length": 0.6}, out=tmp_path / "run", progress=False)
+    assert "without the run's function `randomize`" in cli(*command, tmp_path / "run").stderr
 
 
 def test_list_shows_suites_and_presets():
