@@ -19,6 +19,7 @@ from purejaxppo.networks.policy import Policy
 from purejaxppo.speed.keys import as_key, derive, streams
 from purejaxppo.train import demonstrations
 from purejaxppo.train.build import any_learner
+from purejaxppo.train.collectors.actor import initial_carry
 from purejaxppo.train.demonstrations import Demonstrations
 from purejaxppo.trees import select
 from purejaxppo.types import Array, PyTree
@@ -69,8 +70,8 @@ def clone(
         start: [N], true at each episode's first step. A memory needs it.
         action_mask: [N, choices], the legal actions, unless `obs` has them.
         std: the doubt around a Box's action, on the unit scale. The policy keeps at least this.
-        steps: gradient steps to take, in hundreds. By default it stops once a held-out tenth does
-            not improve.
+        steps: gradient steps to take, rounded up to a multiple of 100. By default it stops once a
+            held-out tenth does not improve.
     """
     plain = as_config(cfg).replace(extensions=(), randomize=None, kernels="xla", num_devices=1)
     learner, (init_key, fit_key) = any_learner(plain, env=env, agent=agent), streams(as_key(key), 2)
@@ -137,8 +138,7 @@ def _fitted(
 
 
 def _loss(policy: Policy, std: float, actor: PyTree, data: Demonstrations) -> Array:
-    rows, empty = data.counts.shape[1], policy.initial_carry()["actor"]
-    carry = jax.tree.map(lambda x: jnp.broadcast_to(x, (rows, *x.shape)), empty)
+    carry = initial_carry(policy, data.counts.shape[1])["actor"]
     policy, never = policy.with_actor(actor, policy.obs_moments), jnp.zeros_like(data.counts)
     dist, _ = policy.dists(data.obs, carry, never, data.action_mask)
     return masked_mean(_target(policy, data, std).kl(dist), data.counts)

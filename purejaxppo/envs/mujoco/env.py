@@ -159,8 +159,8 @@ class MujocoEnv(Physical):
 
     @property
     def model_fields(self) -> dict[str, Any]:
-        idle = self.inert
-        named = (x for x in fields.names(self.model) if x not in {*idle, *self._own_names})
+        left_out = {*self.inert, *self._own_names}
+        named = (x for x in fields.names(self.model) if x not in left_out)
         return {name: np.array(fields.read(self.model, name)) for name in named}
 
     @property
