@@ -1,0 +1,1 @@
+"""What settings learn on tasks that they were not tuned for: `make bench-untuned`."""
