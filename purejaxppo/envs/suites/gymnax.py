@@ -5,6 +5,7 @@ import inspect
 from typing import Any, Self
 
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -49,7 +50,8 @@ class GymnaxEnv(Adapter):
 
     @property
     def action_space(self) -> Any:
-        space = self.traced_action_space
+        with jax.ensure_compile_time_eval():  # some build their bounds with JAX
+            space = self.traced_action_space
         if isinstance(space, spaces.Box):
             low, high = (np.full(space.shape, x, np.float32) for x in (space.low, space.high))
             return gymnasium.spaces.Box(low, high)
