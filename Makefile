@@ -15,7 +15,7 @@ HASTY = $(ALLOCATOR) XLA_FLAGS="$$($(BIN)/python -m tests.hasty)"
 CPP := $(wildcard purejaxppo/kernels/cpp/*)
 # Or each command that a test starts would compile JAX's Python source again.
 unexport PYTHONDONTWRITEBYTECODE
-ALONE := kernels shapes page learning phases tricks growth start runs sweeps loading games leduc hosts attention robots engines quadruped population extensions research
+ALONE := kernels shapes page learning phases tricks growth start runs sweeps loading games leduc hosts attention robots engines quadruped population extensions research untuned
 
 .PHONY: ci ci-hasty ci-optimised ci-newest ci-next demo test test-full test-newest test-next test-long lint docs bench bench-parity bench-rltools bench-gymnasium bench-figures bench-gpu bench-h100 results $(ALONE:%=bench-%)
 

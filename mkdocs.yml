@@ -90,6 +90,7 @@ nav:
   - How it works:
       - What each option computes: options.md
       - Architecture: architecture.md
+      - The defaults, measured: defaults.md
       - Native kernels: kernels.md
       - Speed and learning: results.md
   - Reference:

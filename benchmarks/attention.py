@@ -11,6 +11,7 @@ from gymnasium.spaces import Discrete
 
 from benchmarks.common import header, row
 from purejaxppo import Config, TimeStep, evaluate, load_config, make_learner, make_train
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 CUES = 4
 PRESETS = (
@@ -47,7 +48,7 @@ class Recall:
 
 def config(memory: str, window: int = 128, **changes: object) -> Config:
     own = {"attention_window": window, "attention_heads": 2} if memory == "transformer" else {}
-    return Config(**SHARED | own | changes, rnn=memory)
+    return Config(**EARLIER_DEFAULTS | SHARED | own | changes, rnn=memory)
 
 
 def scored(cfg: Config, seeds: range, env: Recall | None = None) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import statistics
 import time
 
 from benchmarks.common import HERE, header, in_fresh_process, row, spread
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 CONFIG = HERE.parent / "examples" / "quadruped.yaml"
 
@@ -18,7 +19,7 @@ def timed(engine: str, updates: int, randomised: bool) -> tuple[float, float]:
     from examples.quadruped import Walk
     from purejaxppo import load_config, make_learner
 
-    cfg = load_config(CONFIG, **({} if randomised else {"randomize": None}))
+    cfg = load_config(CONFIG, **EARLIER_DEFAULTS, **({} if randomised else {"randomize": None}))
     learner = make_learner(cfg, env=Walk(engine=engine))
     step = jax.jit(learner.step)
     state, _ = jax.block_until_ready(step(jax.jit(learner.init)(jax.random.key(0))))

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Discrete
 
 from benchmarks.common import header, row
 from purejaxppo import Config, TimeStep, evaluate, make_train
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 from purejaxppo.extensions import RND, Curriculum, Distill, Lagrangian, Mirror
 from purejaxppo.wrappers import History, Wrapper
 
@@ -65,6 +66,9 @@ class HiddenSpeeds(Wrapper):
         return state, now.replace(obs={"positions": now.obs[::2], "state": now.obs})
 
 
+plain = Config(**EARLIER_DEFAULTS).replace
+
+
 def compared(cfg: Config, extension: Any, seeds: int, measure: Callable, **parts: Any) -> Found:
     """`measure(out)` is a dict of numbers, for each seed with the extension and without it."""
     sides = []
@@ -81,7 +85,7 @@ def late(total: jax.Array, count: jax.Array) -> jax.Array:
 
 
 def rnd(seeds: int, size: int = 18, steps: int = 300_000) -> Found:
-    cfg = Config(env="DeepSea-bsuite", env_params={"size": size}, total_timesteps=steps)
+    cfg = plain(env="DeepSea-bsuite", env_params={"size": size}, total_timesteps=steps)
 
     def measure(out: Any) -> dict:
         return {"return": evaluate(out.policy, cfg.env, KEY, num_episodes=1).returns.mean()}
@@ -95,12 +99,12 @@ def lagrangian(seeds: int, steps: int = 300_000) -> Found:
         sums = {"cost": metrics.episode_info_sum["cost"], "return": metrics.episode_return_sum}
         return {name: late(x, metrics.episode_count) for name, x in sums.items()}
 
-    cfg = Config(total_timesteps=steps)
+    cfg = plain(total_timesteps=steps)
     return compared(cfg, Lagrangian(limit=5.0), seeds, measure, env=Throttle())
 
 
 def mirror(seeds: int, steps: int = 150_000) -> Found:
-    cfg = Config(env="Pendulum-v1", total_timesteps=steps, gamma=0.95, update_epochs=8)
+    cfg = plain(env="Pendulum-v1", total_timesteps=steps, gamma=0.95, update_epochs=8)
     extension = Mirror(obs=lambda obs: obs * jnp.array([1, -1, -1]), action=jnp.negative)
 
     def measure(out: Any) -> dict:
@@ -118,10 +122,10 @@ def mirror(seeds: int, steps: int = 150_000) -> Found:
 
 def distill(seeds: int, steps: int = 150_000) -> Found:
     env = History(HiddenSpeeds("CartPole-v1"), length=4, keys="positions")
-    teaching = Config(total_timesteps=150_000, actor_obs="state")
+    teaching = plain(total_timesteps=150_000, actor_obs="state")
     teacher = jax.jit(make_train(teaching, env=env))(KEY).policy
     goal = 0.9 * evaluate(teacher, env, KEY).returns.mean()
-    cfg = Config(total_timesteps=steps, eval_every=1, eval_episodes=32)
+    cfg = plain(total_timesteps=steps, eval_every=1, eval_episodes=32)
 
     def measure(out: Any) -> dict:
         reached = out.evals.returns.mean(1) >= goal
@@ -136,7 +140,7 @@ def distill(seeds: int, steps: int = 150_000) -> Found:
 
 def curriculum(seeds: int, steps: int = 200_000) -> Found:
     cfg, extension = (
-        Config(total_timesteps=steps),
+        plain(total_timesteps=steps),
         Curriculum("length", start=1, end=20, threshold=0.7),
     )
 

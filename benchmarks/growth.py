@@ -9,6 +9,7 @@ import jax
 from benchmarks.common import header, row, workload
 from benchmarks.measure import best_times
 from purejaxppo import Config, make_env, make_learner, make_train
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 from purejaxppo.experiments.memory import needed
 
 COSTLY = {
@@ -51,7 +52,7 @@ class Starting:
 
 
 def rollouts(env: Any) -> Callable[[], Any]:
-    learner = make_learner(Config(num_envs=64, num_steps=128), env=env)
+    learner = make_learner(Config(num_envs=64, num_steps=128, **EARLIER_DEFAULTS), env=env)
     collect = jax.jit(learner.collect)
     state = collect(jax.jit(learner.init)(jax.random.key(0)))[0]
     return lambda: collect(state)

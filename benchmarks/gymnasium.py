@@ -12,18 +12,20 @@ from benchmarks.peak import peak_flops
 from benchmarks.record import Record, bar, machine_of, share_of_limit, usable_cores
 from benchmarks.sides import TITLES, check_equal_work, ratios, run_sides
 from purejaxppo.cli.devices import cores
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 PEERS = ("sb3", "sbx")
 EPISODES = 32
 TARGETS = {
     "gymnasium/LunarLander-v3": 242,
-    "gymnasium/Hopper-v5": 2383,
-    "gymnasium/Walker2d-v5": 2288,
-    "gymnasium/HalfCheetah-v5": 1443,
+    "gymnasium/Hopper-v5": 2609,
+    "gymnasium/Walker2d-v5": 3589,
+    "gymnasium/HalfCheetah-v5": 5784,
+    "gymnasium/Ant-v5": 3258,
 }
-FIRST_SEEDS = {"gymnasium/Hopper-v5": 10}  # an earlier preset was found wanting on those from 0
+FIRST_SEEDS = dict.fromkeys(list(TARGETS)[1:], 100)  # earlier presets had a look at those from 0
 # Those of its ppo_continuous_action.py, by the table in docs/migration.md.
-CLEANRL = {
+CLEANRL = EARLIER_DEFAULTS | {
     "env": "gymnasium/Hopper-v5",
     "total_timesteps": 1_000_000,
     "num_envs": 1,

@@ -9,11 +9,12 @@ from benchmarks.common import shortened, spread, workload
 from benchmarks.peak import peak_flops
 from benchmarks.record import Record, machine_of, share_of_limit, usable_cores
 from benchmarks.sides import Figures, check_equal_work, ratios, run_sides
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 
 class Case(NamedTuple):
     title: str
-    settings: dict[str, Any]  # what differs from the defaults
+    settings: dict[str, Any]
     seeds: int = 1
     before: dict[str, Any] | None = None  # for the other checkout, if that lacks the option
     beside_xla: bool = True
@@ -21,7 +22,7 @@ class Case(NamedTuple):
 
 def option(title: str, updates: int, env: str = "CartPole-v1", **settings: Any) -> Case:
     shape = {"env": env, "num_envs": 16, "num_steps": 128}
-    return Case(title, shortened(shape | settings, updates))
+    return Case(title, shortened(EARLIER_DEFAULTS | shape | settings, updates))
 
 
 def memories(kind: str) -> dict[str, Case]:
@@ -43,7 +44,7 @@ def whole(name: str, updates: int) -> Case:
 
 # Each is so long that XLA takes one or two seconds for it.
 CASES = {
-    "plain": option("the defaults", 100),
+    "plain": option("plain PPO", 100),
     **memories("gru"),
     **memories("lstm"),
     "mingru": option("minGRU", 8, rnn="mingru")._replace(before={"rnn": "gru"}),

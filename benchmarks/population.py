@@ -7,9 +7,10 @@ import numpy as np
 
 from benchmarks.common import header, row
 from purejaxppo import Config, evaluate, make_pbt
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 from purejaxppo.maths.estimates import iqm, probability_of_improvement
 
-CFG = Config(env="Pendulum-v1", total_timesteps=200_000)
+CFG = Config(env="Pendulum-v1", total_timesteps=200_000, **EARLIER_DEFAULTS)
 SEARCH = {"lr": (1e-5, 1e-2, "log"), "gamma": (0.8, 0.999), "gae_lambda": (0.5, 1.0)}
 
 

@@ -17,6 +17,7 @@ from benchmarks.common import HERE, header, row
 from examples.drive import drive
 from examples.quadruped import Walk
 from purejaxppo import evaluate, export, load_config, run
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 EXAMPLES = HERE.parent / "examples"
 LARGEST_COMMAND = np.array([1.0, 0.4, 1.0])
@@ -55,7 +56,7 @@ def driven(file: Path, command: np.ndarray, steps: int = 500) -> dict[str, float
 
 
 def measured(seed: int, args: argparse.Namespace) -> list[Any]:
-    cfg, began = load_config(EXAMPLES / "quadruped.yaml"), time.perf_counter()
+    cfg, began = load_config(EXAMPLES / "quadruped.yaml", **EARLIER_DEFAULTS), time.perf_counter()
     policy = run(cfg, env=Walk(), seed=seed, out=args.out / f"seed-{seed}", progress=False).policy
     minutes, key = (time.perf_counter() - began) / 60, jax.random.key(seed)
     scores = [evaluate(policy, Walk(), key, randomize=x).returns for x in (cfg.randomize, None)]

@@ -5,7 +5,7 @@ import os
 import re
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,18 @@ KEPT = HERE.parent / "runs" / "results"
 SPARSE = "†"
 _VECTORS = {"avx512f": "AVX-512", "avx2": "AVX2"}
 Row = dict[str, Any]
+
+
+def kept(name: str, settings: object, measure: Callable[[], Any]) -> Any:
+    """What was measured with the same settings is not measured again."""
+    path = KEPT / (re.sub(r"\W+", "-", name) + ".json")
+    saved = json.loads(path.read_bytes()) if path.exists() else {}
+    if saved.get("settings") != repr(settings):
+        print(f"Running {name}", flush=True)
+        saved = measure() | {"settings": repr(settings)}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(saved), encoding="utf-8")
+    return saved
 
 
 def processor() -> str:

@@ -10,7 +10,6 @@ import re
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ from benchmarks import defaults, race
 from benchmarks.common import HERE, filled, in_fresh_process, table
 from benchmarks.measure import machine
 from benchmarks.presets import GOALS, env_steps, scored
-from benchmarks.record import KEPT
+from benchmarks.record import kept
 from benchmarks.sides import TITLES
 from purejaxppo import Config, load_config
 from purejaxppo.cli.devices import cores
@@ -34,18 +33,6 @@ from purejaxppo.viz.panels import draw_band, steps_axis
 
 PAGE = HERE.parent / "docs" / "presets.md"
 SIDES = {"purejaxppo": "purejaxppo"} | {side: TITLES[side] for side in race.SETTINGS}
-
-
-def kept(name: str, settings: object, measure: Callable[[], Any]) -> Any:
-    """What was measured with the same settings is not measured again."""
-    path = KEPT / (re.sub(r"\W+", "-", name) + ".json")
-    saved = json.loads(path.read_bytes()) if path.exists() else {}
-    if saved.get("settings") != repr(settings):
-        print(f"Running {name}", flush=True)
-        saved = measure() | {"settings": repr(settings)}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(saved), encoding="utf-8")
-    return saved
 
 
 def preset_figures(name: str) -> dict[str, Any]:

@@ -14,10 +14,11 @@ from benchmarks.peak import peak_flops
 from benchmarks.record import Record, machine_of, share_of_limit, usable_cores
 from benchmarks.sides import Figures, ratios
 from purejaxppo import Config, make_learner
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
-# Each has its environment, its updates, its seeds, and what else differs from the defaults.
+# Each has its environment, its updates, its seeds, and what else differs from plain PPO.
 CASES: dict[str, tuple[str, int, int, dict[str, Any]]] = {
-    "the defaults": ("CartPole-v1", 30, 1, {}),
+    "2 × 64 units": ("CartPole-v1", 30, 1, {}),
     "no hidden layer": ("CartPole-v1", 100, 1, {"hidden": ()}),
     "8 units, 32 seeds": ("Acrobot-v1", 4, 32, {"hidden": (8,)}),
     "100, 50 and 25 units, ELU": (
@@ -39,7 +40,7 @@ CASES: dict[str, tuple[str, int, int, dict[str, Any]]] = {
     ),
     "2 × 1,024 units": ("Pendulum-v1", 1, 1, {"hidden": (1024, 1024)}),
 }
-ON_THE_PAGE = ("the defaults", "2 × 256 units", "2 × 1,024 units")
+ON_THE_PAGE = ("2 × 64 units", "2 × 256 units", "2 × 1,024 units")
 
 
 def measured(cfg: Config, updates: int, seeds: int, rounds: int) -> list[Figures]:
@@ -71,7 +72,9 @@ def main() -> None:
     record = Record("shapes")
     for title in CASES if args.all else ON_THE_PAGE:
         place, (env, updates, seeds, settings) = list(CASES).index(title), CASES[title]
-        native, xla = measured(Config(env=env, **settings), updates, seeds, args.rounds)
+        native, xla = measured(
+            Config(env=env, **EARLIER_DEFAULTS | settings), updates, seeds, args.rounds
+        )
         peak = peak_flops(len(usable_cores()))
         cells = {
             "network": title,

@@ -17,7 +17,8 @@ def run(
     settings: dict[str, Any], seeds: int, score: bool = True, count: bool = False, **timing: Any
 ) -> dict[str, Any]:
     """`score` adds the returns, and `count` the arithmetic. `timing` is for `measure`."""
-    cfg = Config(**settings)
+    # A baseline may lack an option, which then has to be off.
+    cfg = Config(**{k: x for k, x in settings.items() if x is not None or hasattr(Config, k)})
     if jax.default_backend() == "cpu":
         library.usable()  # a checkout without its kernels would be timed on XLA in silence
     out, figures = measure(make_train(cfg), jax.random.split(jax.random.key(0), seeds), **timing)

@@ -57,10 +57,19 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
 def _notebook(path: Path) -> str:
     cells = json.loads(path.read_bytes())["cells"]
     cells.remove(next(cell for cell in cells if cell["cell_type"] == "code"))  # the install
-    forms = {"markdown": "{}", "code": "```python\n{}\n```"}
-    first, *rest = (forms[cell["cell_type"]].format("".join(cell["source"])) for cell in cells)
+    first, *rest = (part for cell in cells for part in _shown(cell))
     offer = f"[Download this notebook]({path.name}) to run it, in Jupyter or "
     return "\n\n".join([first, offer + "[in Colab](../install.md#colab).", *rest])
+
+
+def _shown(cell: dict[str, Any]) -> Iterator[str]:
+    source = "".join(cell["source"])
+    yield f"```python\n{source}\n```" if cell["cell_type"] == "code" else source
+    for output in cell.get("outputs", ()):
+        if "text" in output:
+            yield f"```text\n{''.join(output['text']).rstrip()}\n```"
+        else:
+            yield f"![What the cell draws](data:image/png;base64,{output['data']['image/png']})"
 
 
 def _api() -> Iterator[str]:

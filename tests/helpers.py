@@ -5,13 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from purejaxppo import Config, make_learner, make_train
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 KEY = jax.random.key(0)
 
 
 def small(updates=1, **settings):
-    """A run that is quick, and whose rewards and observations stay raw."""
+    """A run of plain PPO that is quick, and whose rewards and observations stay raw."""
     settings = {
+        **EARLIER_DEFAULTS,
         "num_envs": 4,
         "num_steps": 8,
         "num_minibatches": 2,

@@ -47,6 +47,14 @@ def test_all_begin_with_the_one_installing_cell_whose_range_of_jax_is_what_can_b
     assert f'SpecifierSet("{jax.removeprefix("jax")},{cap}")' in INSTALL
 
 
+@pytest.mark.parametrize("name", SCORES)
+def test_it_is_stored_whole_with_small_outputs(name):
+    cells = [cell for cell in read(name)[0].cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert any("data" in output for cell in cells for output in cell.outputs)
+    assert (FOLDER / f"{name}.ipynb").stat().st_size < 200_000
+
+
 def test_the_robots_notebook_has_the_files_and_the_settings_of_the_example():
     cells = [cell.source for cell in read("6-robot")[0].cells]
     for name in ("quadruped.xml", "quadruped.py", "drive.py"):

@@ -8,6 +8,7 @@ from gymnasium.spaces import Discrete
 
 from benchmarks.research import Found
 from purejaxppo import Config, TimeStep, evaluate, make_train
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 from purejaxppo.wrappers import LastAction, Trials
 
 ARMS, EPISODES = 4, 10
@@ -26,7 +27,7 @@ class Bandit:
 
 
 def scores(env: Any, keys: jax.Array, steps: int) -> dict[str, jax.Array]:
-    train = make_train(Config(total_timesteps=steps, rnn="gru"), env=env)
+    train = make_train(Config(total_timesteps=steps, rnn="gru", **EARLIER_DEFAULTS), env=env)
 
     def one(key: jax.Array) -> dict[str, jax.Array]:
         result = evaluate(train(key).policy, env, jax.random.key(1000), num_episodes=4096)

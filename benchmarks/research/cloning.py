@@ -6,6 +6,7 @@ import numpy as np
 
 from benchmarks.research import Found
 from purejaxppo import Config, Policy, clone, evaluate, load_config, make_env, make_train
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 KEY = jax.random.key(1000)
 # Each one's steps of further training, and the return that counts as reaching a good score.
@@ -36,7 +37,9 @@ def demonstrations(teacher: Policy, name: str, episodes: int = 32, steps: int = 
 def measured(name: str, keys: jax.Array, steps: int | None = None) -> Found:
     steps, target = steps or TASKS[name][0], TASKS[name][1]
     teacher = jax.jit(make_train(load_config(name)))(KEY).policy
-    cfg = Config(env=name, total_timesteps=steps, eval_every=1, eval_episodes=64)
+    cfg = Config(
+        env=name, total_timesteps=steps, eval_every=1, eval_episodes=64, **EARLIER_DEFAULTS
+    )
     obs, actions = demonstrations(teacher, name)
     clones = jax.vmap(lambda key: clone(cfg, obs, actions, key))(keys)
 

@@ -10,6 +10,7 @@ from gymnasium.spaces import Discrete
 
 from benchmarks.research import Found
 from purejaxppo import Config, TimeStep, evaluate, make_train
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 from purejaxppo.extensions import LevelReplay
 
 MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
@@ -60,7 +61,8 @@ def solved(cfg: Config, keys: jax.Array, replay: LevelReplay | None) -> np.ndarr
 def levels(keys: jax.Array, budgets: tuple[int, ...] = (200_000, 1_000_000)) -> Found:
     found = {}
     for steps in budgets:
-        cfg = Config(total_timesteps=steps, randomize={"walls": {"uniform": (0.1, 0.4)}})
+        walls = {"walls": {"uniform": (0.1, 0.4)}}
+        cfg = Config(total_timesteps=steps, randomize=walls, **EARLIER_DEFAULTS)
         sides = (solved(cfg, keys, replay) for replay in (LevelReplay(), None))
         found[f"fresh mazes solved after {steps:,} steps"] = tuple(sides)
     return found

@@ -12,10 +12,13 @@ from jax.flatten_util import ravel_pytree
 
 from benchmarks.research import Found
 from purejaxppo import Config, make_train
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 # So many epochs at such a rate need an objective that holds the policy back.
 SIZES = {"num_envs": 8, "num_steps": 64, "num_minibatches": 4, "hidden": (16,)}
-CFG = Config(env="CartPole-v1", total_timesteps=8192, update_epochs=8, lr=0.03, **SIZES)
+CFG = Config(**EARLIER_DEFAULTS).replace(
+    env="CartPole-v1", total_timesteps=8192, update_epochs=8, lr=0.03, **SIZES
+)
 START = {"hidden": jnp.zeros((4, 8)), "output": jnp.ones(8)}
 
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from benchmarks.research import Found
 from purejaxppo import Config, make_train
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 
 def progress(keys: jax.Array, rounds: int = 15) -> Found:
-    cfg, found = Config(env="CartPole-v1"), {}
+    cfg, found = Config(env="CartPole-v1", **EARLIER_DEFAULTS), {}
     for name, mapped, given in ("one run", lambda f: f, keys[0]), ("all seeds", jax.vmap, keys):
         trains = [jax.jit(mapped(make_train(cfg, progress=x))) for x in (True, False)]
         seconds = np.zeros((rounds + 1, 2))

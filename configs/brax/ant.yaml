@@ -9,3 +9,7 @@ num_steps: 16
 num_minibatches: 32
 lr: 0.0003
 hidden: [256, 256]
+ent_coef: 0.0
+adam_eps: 1.0e-5
+normalize_advantages: minibatch
+noise_correlation: null

@@ -8,4 +8,6 @@ num_envs: 128
 num_steps: 64
 num_minibatches: 16
 update_epochs: 8
-ent_coef: 0.003
+adam_eps: 1.0e-5
+normalize_advantages: minibatch
+noise_correlation: null

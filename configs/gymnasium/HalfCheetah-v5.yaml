@@ -1,6 +1,8 @@
+# HalfCheetah, Walker2d and Ant have the same settings.
 env: gymnasium/HalfCheetah-v5
-num_minibatches: 16
+total_timesteps: 1_000_000
 update_epochs: 10
-total_timesteps: 250_000
-gamma: 0.98
 gae_lambda: 0.9
+final_ent_coef: 0.0
+kl_limit: 0.02
+init_std: 0.35

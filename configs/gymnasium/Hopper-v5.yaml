@@ -1,7 +1,10 @@
+# On the settings of the other robots, its noise shrinks before it has found a good gait.
 env: gymnasium/Hopper-v5
-num_minibatches: 16
+total_timesteps: 1_000_000
 update_epochs: 10
-gamma: 0.995
-recompute_advantages: true
-# A negative bonus narrows the policy toward the end, so that its samples fall less often.
-final_ent_coef: -0.02
+gae_lambda: 0.9
+ent_coef: 0.005
+final_ent_coef: 0.0
+kl_limit: 0.03
+layer_norm: true
+init_std: 0.45

@@ -1,6 +1,8 @@
+# HalfCheetah, Walker2d and Ant have the same settings.
 env: gymnasium/Walker2d-v5
-num_minibatches: 16
+total_timesteps: 1_000_000
 update_epochs: 10
-recompute_advantages: true
-# A negative bonus narrows the policy toward the end, so that its samples fall less often.
-final_ent_coef: -0.02
+gae_lambda: 0.9
+final_ent_coef: 0.0
+kl_limit: 0.02
+init_std: 0.35

@@ -11,3 +11,5 @@ normalize_obs: false
 torso: cnn
 hidden: [64]
 activation: relu
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

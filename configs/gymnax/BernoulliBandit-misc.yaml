@@ -9,3 +9,6 @@ lr: 0.003
 hidden: [32]
 rnn: gru
 rnn_size: 32
+ent_coef: 0.0
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

@@ -15,3 +15,4 @@ activation: relu
 # After about 23 bricks comes a ball that takes nine moves in a row to reach. Chance rarely finds them.
 extensions:
   RND: {coef: 0.08, width: 32}
+adam_eps: 1.0e-5

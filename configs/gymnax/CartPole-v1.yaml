@@ -6,3 +6,6 @@ num_minibatches: 1
 update_epochs: 10
 clip_eps: 0.1
 lr: 0.003
+ent_coef: 0.0
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

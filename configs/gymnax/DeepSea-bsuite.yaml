@@ -3,3 +3,6 @@ env: DeepSea-bsuite
 total_timesteps: 100_000
 extensions:
   RND: {}
+ent_coef: 0.0
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

@@ -17,3 +17,4 @@ normalize_advantages: null
 hidden: [32]
 rnn: gru
 rnn_size: 32
+adam_eps: 1.0e-5

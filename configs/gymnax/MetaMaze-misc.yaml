@@ -10,3 +10,5 @@ lr: 0.003
 hidden: [32]
 rnn: gru
 rnn_size: 32
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

@@ -6,3 +6,5 @@ num_minibatches: 4
 gae_lambda: 0.9
 ent_coef: 0.03
 lr: 0.006
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

@@ -11,3 +11,6 @@ lr: 0.002
 normalize_obs: false
 activation: relu
 init_std: 1.0
+adam_eps: 1.0e-5
+normalize_advantages: minibatch
+noise_correlation: null

@@ -3,3 +3,7 @@ total_timesteps: 3_000_000
 num_envs: 64
 gamma: 0.95
 lr: 0.003
+ent_coef: 0.0
+adam_eps: 1.0e-5
+normalize_advantages: minibatch
+noise_correlation: null

@@ -9,3 +9,5 @@ ent_coef: 0.01
 lr: 0.003
 normalize_obs: false
 activation: relu
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

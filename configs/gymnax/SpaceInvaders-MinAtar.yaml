@@ -5,7 +5,8 @@ num_steps: 64
 update_epochs: 3
 gamma: 0.975
 gae_lambda: 0.85
-ent_coef: 0.003
 lr: 0.003
 normalize_obs: false
 activation: relu
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

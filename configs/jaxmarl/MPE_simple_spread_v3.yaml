@@ -9,3 +9,5 @@ gae_lambda: 0.8
 ent_coef: 0.01
 lr: 0.003
 activation: relu
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

@@ -10,3 +10,5 @@ normalize_obs: false
 activation: relu
 actor_obs: [grid, action_mask]
 critic_obs: [grid, action_mask]
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

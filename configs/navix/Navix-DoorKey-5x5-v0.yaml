@@ -5,3 +5,5 @@ num_steps: 64
 # With a smaller bonus, some seeds stall short of solving every episode.
 ent_coef: 0.05
 lr: 0.002
+adam_eps: 1.0e-5
+normalize_advantages: minibatch

@@ -14,3 +14,4 @@ lr: 0.002
 normalize_obs: false
 normalize_reward: false
 eval_every: 20
+adam_eps: 1.0e-5

@@ -21,3 +21,4 @@ normalize_obs: false
 normalize_reward: false
 normalize_advantages: null
 eval_every: 100
+adam_eps: 1.0e-5

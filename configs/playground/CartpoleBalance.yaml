@@ -3,3 +3,7 @@ stagger_starts: true
 total_timesteps: 400_000
 num_envs: 32
 num_steps: 64
+ent_coef: 0.0
+adam_eps: 1.0e-5
+normalize_advantages: minibatch
+noise_correlation: null

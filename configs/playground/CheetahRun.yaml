@@ -12,3 +12,6 @@ lr: 0.0005
 hidden: [256, 256]
 activation: swish
 action_dist: tanh
+adam_eps: 1.0e-5
+normalize_advantages: minibatch
+noise_correlation: null

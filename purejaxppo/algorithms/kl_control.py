@@ -1,4 +1,4 @@
-"""Step-size control by the KL: `target_kl`, `lr_halve_after` and `adaptive_kl`.
+"""Step-size control by the KL: `kl_limit`, `target_kl`, `lr_halve_after` and `adaptive_kl`.
 
 This has a twin in `kernels/cpp/epochs.h`. Before you edit it, read `kernels/twins.py`.
 """
@@ -10,12 +10,15 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from purejaxppo.config.config import Config
 from purejaxppo.maths.statistics import Totals
 from purejaxppo.trees import zeros_like
 from purejaxppo.types import Array, PyTree, Scalars
 
 _ADAPTIVE_RANGE = (1e-5, 1e-2)
 _ADAPTIVE_STEP = 1.5
+_LIMITED_STEP = (0.5, 1.25)  # the least and the most by which `kl_limit` multiplies at once
+_LIMITED_RANGE = (0.03, 1.0)
 _ROUNDING = 1e-7  # a KL under this is that of a policy that has not moved
 
 Epoch = Callable[[Any, PyTree], tuple[Any, Totals]]
@@ -40,11 +43,22 @@ class Schedule(struct.PyTreeNode):
         rate = within_adaptive_range(within_adaptive_range(lr * self.factor) * change)
         return self.replace(factor=jnp.where(lr > 0, rate / jnp.where(lr > 0, lr, 1), self.factor))
 
+    def limited(self, kl: Array, limit: Array) -> "Schedule":
+        """After an update, by √(limit / kl). The rate never passes that of the settings."""
+        change = jnp.sqrt(limit / jnp.maximum(kl, _ROUNDING)).clip(*_LIMITED_STEP)
+        return self.replace(factor=(self.factor * change).clip(*_LIMITED_RANGE))
+
     def after_stop(self, stopped: Array, halve_after: int) -> "Schedule":
         """Halved at every `halve_after`-th stop."""
         stops = self.stops + stopped
         halve = stopped & (stops % halve_after == 0)
         return Schedule(jnp.where(halve, self.factor / 2, self.factor), stops)
+
+
+def limits_kl(cfg: Config) -> bool:
+    """Whether `kl_limit` acts. It gives way to any other control of the step's size."""
+    others = cfg.algorithm == "trpo" or cfg.target_kl or cfg.adaptive_kl
+    return cfg.kl_limit is not None and not others
 
 
 def within_adaptive_range(rate: Array) -> Array:

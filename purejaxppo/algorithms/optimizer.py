@@ -27,11 +27,13 @@ def annealed_share(cfg: Config, update: Array) -> Array:
 
 
 def scheduled(cfg: Config, settings: Scalars, update: Array) -> Scalars:
-    """One update's settings: `ent_coef` on its way to any `final_ent_coef`."""
-    if "final_ent_coef" not in settings:
-        return settings
-    first, share = settings["ent_coef"], jnp.minimum(update / cfg.num_updates, 1)
-    return settings | {"ent_coef": first + share * (settings["final_ent_coef"] - first)}
+    """One update's settings, with some on a straight line to their final values."""
+    finals = {name: settings.get(f"final_{name}") for name in ("ent_coef", "clip_eps")}
+    now = dict(settings)
+    for name, final in (finals | {"noise_correlation": 0.0}).items():
+        if name in settings and final is not None:
+            now[name] += jnp.minimum(update / cfg.num_updates, 1) * (final - settings[name])
+    return now
 
 
 def learning_rates(settings: Scalars, anneal: Array, factor: Array | float = 1.0) -> Scalars:

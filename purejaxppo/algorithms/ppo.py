@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from purejaxppo.algorithms.kl_control import Epoch, stopping_early
+from purejaxppo.algorithms.kl_control import Epoch, limits_kl, stopping_early
 from purejaxppo.algorithms.loss import Loss, Objective
 from purejaxppo.algorithms.minibatches import take_minibatch
 from purejaxppo.algorithms.optimizer import Optimizer, OptimizerState, learning_rates
@@ -65,11 +65,14 @@ class PPO:
         else:
             last, totals = self.epochs(context.objective, context.anneal, batch, first, plan)
 
-        params, state, stopped = last
+        (params, state, stopped), metrics = last, totals.means()
+        if limits_kl(cfg):
+            schedule = state.schedule.limited(metrics["approx_kl"], context.settings["kl_limit"])
+            state = state._replace(schedule=schedule)
         if cfg.lr_halve_after is not None:
             state = state._replace(schedule=state.schedule.after_stop(stopped, cfg.lr_halve_after))
         main_group = next(iter(self.optimizer.groups))
-        return params, state, {"lr": rates[main_group]} | totals.means()
+        return params, state, {"lr": rates[main_group]} | metrics
 
     def epochs(
         self, objective: Objective, anneal: Array, batch: Batch, first: TrainState, plan: Plan

@@ -6,13 +6,15 @@ This has a twin in `kernels/cpp/objective.h`. Before you edit it, read `kernels/
 import jax
 import jax.numpy as jnp
 
+from purejaxppo import devices
 from purejaxppo.config.config import Config
-from purejaxppo.maths.statistics import Moments, standardize
+from purejaxppo.maths.statistics import Moments, masked_moments, standardize
 from purejaxppo.speed import backend
+from purejaxppo.trees import select
 from purejaxppo.types import Array, Batch, Scalars, Steps
 
-# For each update. The moments of the value targets then follow about the last hundred rollouts.
-_VALUE_DECAY = 0.99
+# For each update. Moving moments then follow about the last hundred rollouts.
+_DECAY = 0.99
 
 
 def scale_rewards(
@@ -43,7 +45,7 @@ def running_returns(
 
 def updated_value_moments(moments: Moments | None, batch: Batch) -> Moments | None:
     """The moving moments of the value targets, or None without `normalize_value`."""
-    return moments and moments.update(batch.target, batch.valid, _VALUE_DECAY)
+    return moments and moments.update(batch.target, batch.valid, _DECAY)
 
 
 def in_critic_units(batch: Batch, valued_with: Moments | None, fit_with: Moments | None) -> Batch:
@@ -54,6 +56,24 @@ def in_critic_units(batch: Batch, valued_with: Moments | None, fit_with: Moments
         value=(batch.value - valued_with.mean) / valued_with.scale,
         target=(batch.target - fit_with.mean) / fit_with.scale,
     )
+
+
+def with_running_advantages(batch: Batch, moments: Moments | None) -> tuple[Batch, Moments | None]:
+    """(A - mean) / max(deviation, moving deviation), and the new moving moments.
+
+    By its own deviation alone, a rollout without a rare prize would count as much as one with it.
+    """
+    if moments is None or batch.mask.size * devices.number() == 1:  # centring erases a lone one
+        return batch, moments
+    mean, variance = masked_moments(batch.advantage, batch.mask)
+    # `Moments.update` would take the prize for an outlier.
+    count = _DECAY * moments.count + 1
+    var = (1 - 1 / count) * moments.var + variance / count
+    moved = moments.replace(var=var, count=count)
+    moments = select(jnp.isfinite(variance), moved, moments)
+    deviation = jnp.sqrt(jnp.maximum(variance, moments.var)) + 1e-8
+    advantage = jnp.where(batch.mask, (batch.advantage - mean) / deviation, 0)
+    return batch.replace(advantage=advantage), moments
 
 
 def with_standard_advantages(cfg: Config, over: str, batch: Batch) -> Batch:

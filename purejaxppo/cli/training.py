@@ -18,7 +18,7 @@ from purejaxppo.cli.own_env import is_own, typed_env
 from purejaxppo.config.config import Config
 from purejaxppo.config.files import is_config_file, load_config, read_settings
 from purejaxppo.config.mappings import purejaxrl_names
-from purejaxppo.config.presets import find_preset
+from purejaxppo.config.presets import GENERAL, find_preset
 from purejaxppo.config.validators import seed_range
 from purejaxppo.experiments.saving.folder import (
     as_folder,
@@ -81,7 +81,11 @@ def resume(args: argparse.Namespace) -> int:
 def settings_from(source: str, args: argparse.Namespace) -> tuple[Config, str | None, str]:
     """The config, the user's own environment if they typed one, and where the settings are from."""
     flags = given_settings(args)
-    if is_config_file(source):
+    if source == GENERAL:
+        if "env" not in flags:
+            raise ValueError(f"The preset {GENERAL} is for any environment: give one with --env.")
+        cfg, origin = load_config(source, **flags), f"the preset {GENERAL}"
+    elif is_config_file(source):
         cfg, origin = load_config(source, **flags), source
         if theirs := purejaxrl_names(read_settings(Path(source))):
             origin += f", with the fixed choices of PureJaxRL's script, as it has {theirs[0]}"

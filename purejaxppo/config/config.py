@@ -125,8 +125,11 @@ class Config:
     gamma: float = _traced(0.99, FRACTION, "The discount.")
     gae_lambda: float = _traced(0.95, FRACTION, "The decay of the advantages' trace.")
     clip_eps: float | None = _traced(0.2, optional(POSITIVE), "The probability ratio's clip.")
+    final_clip_eps: float | None = _traced(
+        None, optional(NON_NEGATIVE), "Move that clip linearly to this one over the run."
+    )
     value_clip: float | None = _traced(None, optional(POSITIVE), "The clip on a value's change.")
-    ent_coef: float | None = _traced(0.0, optional(NUMBER), "The entropy bonus's weight.")
+    ent_coef: float | None = _traced(0.003, optional(NUMBER), "The entropy bonus's weight.")
     final_ent_coef: float | None = _traced(
         None, optional(NUMBER), "Move that weight linearly to this one over the run."
     )
@@ -148,10 +151,13 @@ class Config:
         None, optional(NON_NEGATIVE), "The rate of an optimiser for the critic alone."
     )
     anneal_lr: bool = _fixed(True, FLAG, "Lower the rates linearly over the run.")
-    adam_eps: float = _traced(1e-5, POSITIVE, "Adam's ε.")
+    adam_eps: float = _traced(1e-10, POSITIVE, "Adam's ε.")
     max_grad_norm: float | None = _traced(0.5, optional(POSITIVE), "The gradient's largest norm.")
     critic_l2: float | None = _traced(
         None, optional(NON_NEGATIVE), "The weight of the critic's squared parameters."
+    )
+    kl_limit: float | None = _traced(
+        None, optional(POSITIVE), "Hold `lr` back while updates have an `approx_kl` over this."
     )
     target_kl: float | None = _traced(
         None, optional(POSITIVE), "Stop an update after an epoch whose KL is over 1.5 times this."
@@ -175,7 +181,9 @@ class Config:
     )
     normalize_value: bool = _fixed(False, FLAG, "Let the critic fit standardised targets.")
     normalize_advantages: str | None = _fixed(
-        "minibatch", one_of("minibatch", "batch", None), "Over what advantages are standardised."
+        "running",
+        one_of("running", "batch", "minibatch", None),
+        "Over what advantages are standardised. `running` also counts earlier rollouts.",
     )
     reward_scale: float | None = _traced(
         1.0, optional(POSITIVE), "A factor on rewards, after `normalize_reward`."
@@ -217,6 +225,9 @@ class Config:
     init_std: float = _traced(0.5, POSITIVE, "The Gaussian's first deviation, on the unit scale.")
     min_std: float | None = _traced(None, optional(NON_NEGATIVE), "A floor under that deviation.")
     state_dependent_std: bool = _fixed(False, FLAG, "Let the deviation depend on the observation.")
+    noise_correlation: float | None = _traced(
+        0.95, optional(FRACTION), "The most that a Gaussian's noise correlates in time, at first."
+    )
     actor_obs: Sequence[str] | None = _fixed(
         None,
         optional(KEYS),

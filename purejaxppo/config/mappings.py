@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from purejaxppo.config.config import FIELDS, Config, unknown_setting
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 # The names that are that script's alone. Its others are ours in capitals.
 _PUREJAXRL_KEYS: dict[str, tuple[str, ...]] = {
@@ -13,12 +14,11 @@ _PUREJAXRL_KEYS: dict[str, tuple[str, ...]] = {
     "NUM_UPDATES": (),  # the script derives these two and writes them back
     "MINIBATCH_SIZE": (),
 }
-_PUREJAXRL_CHOICES = {
+# The script has nothing that our defaults have gained since.
+_PUREJAXRL_CHOICES = EARLIER_DEFAULTS | {
     "normalize_obs": False,
     "normalize_reward": False,
-    "normalize_advantages": "minibatch",
     "obs_clip": None,
-    "adam_eps": 1e-5,
     "hidden": (64, 64),
     "init_std": 1.0,
 }

@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+GENERAL = "general"  # the one preset that is for any environment
+NEEDLESS = ("MountainCarContinuous-v0",)  # the defaults do as well, so these names load those
+
 
 def presets() -> dict[str, Path]:
     """Each preset's file, by `suite/name`."""
     package = Path(__file__).parents[1]
     # A wheel holds the folder inside the package; a checkout holds it beside.
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    files = sorted(folder.glob("*/**/*.yaml"))
+    files = sorted(folder.glob("**/*.yaml"))
     return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
 
 

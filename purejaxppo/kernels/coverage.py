@@ -27,7 +27,7 @@ CHOICES = {
     "share_agents": (True,),
     "action_dist": ("gaussian", "tanh"),
     "state_dependent_std": (False, True),
-    "normalize_advantages": (None, "batch", "minibatch"),
+    "normalize_advantages": (None, "running", "batch", "minibatch"),
     "dtype": ("float32",),
 }
 # These act in JAX, before or after the kernels, or else only with a part that the kernels lack.
@@ -38,7 +38,7 @@ ELSEWHERE = """
     bootstrap_tail recompute_advantages anneal_lr lr_halve_after normalize_obs normalize_reward
     normalize_value reward_scale obs_clip images init_std actor_obs critic_obs
     extra_coef explore_coef explore_steps max_kl cg_damping cg_steps attention_window
-    attention_heads eval_env_params
+    attention_heads eval_env_params final_clip_eps noise_correlation kl_limit
 """.split()  # noqa: SIM905
 
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax.scipy.special import betaln, digamma
 
+from purejaxppo.maths.noise import correlated
 from purejaxppo.speed import keys
 from purejaxppo.speed.sums import log_softmax, sum_last
 from purejaxppo.types import Array
@@ -31,6 +32,10 @@ class Distribution(struct.PyTreeNode):
     def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
         """All the randomness of `leading` samples. It depends on shapes alone."""
         raise NotImplementedError
+
+    def correlated(self, noise: Any, most: Array) -> Any:
+        """`noise` [T, B, ...], with any of a Gaussian's made to correlate along T."""
+        return noise
 
     def draw(self, noise: Array) -> Array:
         """The sample that `noise` stands for."""
@@ -131,6 +136,9 @@ class Gaussian(Distribution):
 
     def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Array:
         return keys.draw(jax.random.normal, key, leading + self.mean.shape)
+
+    def correlated(self, noise: Array, most: Array) -> Array:
+        return correlated(noise, most)
 
     def draw(self, noise: Array) -> Array:
         return self.mean + self.std() * noise
@@ -257,6 +265,9 @@ class Mixed(Distribution):
     def noise(self, key: Array, leading: tuple[int, ...] = ()) -> Any:
         first, second = keys.streams(key, 2)
         return self.box.noise(first, leading), self.discrete.noise(second, leading)
+
+    def correlated(self, noise: Any, most: Array) -> Any:
+        return self.box.correlated(noise[0], most), noise[1]
 
     def draw(self, noise: Any) -> Array:
         return _together(self.box.draw(noise[0]), self.discrete.draw(noise[1]))

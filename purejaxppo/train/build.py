@@ -137,7 +137,7 @@ def any_learner(cfg: Config | Mapping[str, Any], **parts: Unpack[Parts]) -> Lear
         hooks=hooks,
         kernels=kernels,
         origin=task.origin(cfg, by_name=env is None),
-        unused=unused_settings(cfg, model, optimizer is not None),
+        unused=unused_settings(cfg, model, optimizer is not None, update_rule is not None),
     )
     if hooks.extensions:
         learner, reading = _traced_once(learner)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from purejaxppo.algorithms.kl_control import limits_kl
 from purejaxppo.config.config import FIELDS, Config
 from purejaxppo.config.validators import unknown_name
 from purejaxppo.envs.actions import BoxActions
@@ -62,6 +63,8 @@ def _update(cfg: Config, own_optimizer: bool, own_rule: bool) -> Iterator[str]:
             yield f"{name} steers PPO's steps; TRPO's are bounded by max_kl."
     if cfg.final_ent_coef is not None and cfg.ent_coef is None:
         yield "final_ent_coef is where ent_coef goes, which is off."
+    if cfg.final_clip_eps is not None and cfg.clip_eps is None:
+        yield "final_clip_eps is where clip_eps goes, which is off."
     if cfg.lr_halve_after is not None and cfg.target_kl is None:
         yield "lr_halve_after counts the stops of target_kl, which is off."
     if own_rule:
@@ -154,17 +157,22 @@ def _games(cfg: Config, task: Task, model: Model) -> Iterator[str]:
             yield f"num_steps must be above the number of players, which is {task.num_seats}."
 
 
-def unused_settings(cfg: Config, model: Model, own_optimizer: bool) -> dict[str, str]:
+def unused_settings(
+    cfg: Config, model: Model, own_optimizer: bool, own_rule: bool
+) -> dict[str, str]:
     """The continuous settings that have a value but no effect, each with what turns it on."""
     unused = {}
     if cfg.algorithm != "trpo":
         unused["max_kl"] = unused["cg_damping"] = "algorithm='trpo' in Config"
     elif cfg.critic_lr is not None:
         unused["lr"] = "critic_lr=None in Config, as TRPO's only optimiser is the critic's"
+    if own_rule or not limits_kl(cfg):
+        unused["kl_limit"] = "the built-in PPO, without target_kl or adaptive_kl"
     if not cfg.normalize_obs:
         unused["obs_clip"] = "normalize_obs in Config"
     if not model.has_std:
-        unused["init_std"] = "a Gaussian policy: a Box, and action_dist in Config"
+        gaussian = "a Gaussian policy: a Box, and action_dist in Config"
+        unused["init_std"] = unused["noise_correlation"] = gaussian
     if own_optimizer:
         unused["adam_eps"] = "the default optimizer"
     return unused

@@ -13,6 +13,7 @@ from purejaxppo.algorithms.scaling import (
     in_critic_units,
     scale_rewards,
     updated_value_moments,
+    with_running_advantages,
     with_standard_advantages,
 )
 from purejaxppo.algorithms.update_rule import Context
@@ -83,7 +84,9 @@ class Learner(Setup):
         """As the loss takes it: with targets in the units of `moments`, and standard advantages."""
         batch = in_critic_units(batch, state.value_moments, moments)
         state, batch, metrics = self.hooks.on_batch(state, self.in_training(state), batch)
-        return state, with_standard_advantages(self.cfg, "batch", batch), metrics
+        batch, running = with_running_advantages(batch, state.advantage_moments)
+        batch = with_standard_advantages(self.cfg, "batch", batch)
+        return state.replace(advantage_moments=running), batch, metrics
 
     def _anew(self, state: State, steps: Rollout, params: PyTree) -> Batch:
         """For `recompute_advantages`: the batch by the critic that `params` holds."""

@@ -88,6 +88,7 @@ class Setup:
             obs_moments=model.initial_moments() if cfg.normalize_obs else {},
             value_moments=Moments.create() if cfg.normalize_value else None,
             reward_moments=Moments.create() if cfg.normalize_reward else None,
+            advantage_moments=Moments.create() if cfg.normalize_advantages == "running" else None,
             diverged=jnp.array(False),
         )
         if init_policy is not None:

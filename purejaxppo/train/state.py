@@ -10,7 +10,8 @@ from purejaxppo.speed.keys import as_key, streams
 from purejaxppo.trees import is_traced
 from purejaxppo.types import Array, PyTree, Scalars
 
-_LEARNED = ("params", "rule_state", "extensions", "obs_moments", "value_moments", "reward_moments")
+_MOMENTS = ("obs_moments", "value_moments", "reward_moments", "advantage_moments")
+_LEARNED = ("params", "rule_state", "extensions", *_MOMENTS)
 
 
 class Episodes(struct.PyTreeNode):
@@ -42,6 +43,7 @@ class State(struct.PyTreeNode):
         obs_moments: the running moments of each key of the observation, for `normalize_obs`.
         value_moments: those of the value targets, for `normalize_value`.
         reward_moments: those of the discounted returns, for `normalize_reward`.
+        advantage_moments: those of the advantages, for `normalize_advantages="running"`.
         diverged: whether a loss or a parameter has stopped being finite.
         opponents: the snapshots of `opponent_pool`, along a first axis.
     """
@@ -57,6 +59,7 @@ class State(struct.PyTreeNode):
     obs_moments: dict[str, Moments]
     value_moments: Moments | None
     reward_moments: Moments | None
+    advantage_moments: Moments | None
     diverged: Array
     opponents: PyTree = None
 

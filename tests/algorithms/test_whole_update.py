@@ -24,7 +24,8 @@ class PlainPPO:
         self.seen_obs, self.seen_returns, self.running = [], [], np.zeros(cfg.num_envs)
         self.target_sums = np.zeros(3)  # decayed count, sum and sum of squares
         self.obs_mean, self.obs_var, self.value_mean, self.value_std = 0.0, 1.0, 0.0, 1.0
-        self.updates, self.adaptive_lr = 0, cfg.lr
+        self.updates, self.adaptive_lr, self.held_back = 0, cfg.lr, 1.0
+        self.advantage_sums = np.zeros(2)  # decayed count and sum of variances
 
     def network(self, params, obs):
         x = obs
@@ -77,14 +78,25 @@ class PlainPPO:
                 target[t, n] += weight[t, n] * advantage[t, n]
         if cfg.normalize_advantages == "batch":
             advantage = (advantage - advantage[r.valid].mean()) / advantage[r.valid].std()
+        if cfg.normalize_advantages == "running":
+            advantage = advantage - advantage[r.valid].mean()
+            sums = [1, advantage[r.valid].var()]
+            count, squares = self.advantage_sums = 0.99 * self.advantage_sums + sums
+            advantage /= max(advantage[r.valid].std(), np.sqrt(squares / count))
         return output, advantage, target
+
+    def now(self, name):
+        first, final = getattr(self.cfg, name), getattr(self.cfg, f"final_{name}")
+        ends = first, first if final is None else final
+        return np.interp(self.updates, (0, self.cfg.num_updates), ends)
 
     def loss(self, params, old, obs, action, old_output, advantage, target):
         cfg, dist, old = self.cfg, self.dist(params, obs), self.dist(old, obs)
         if cfg.normalize_advantages == "minibatch":
             advantage = (advantage - advantage.mean()) / advantage.std()
         ratio = jnp.exp(dist.log_prob(action) - old.log_prob(action))
-        clipped = jnp.clip(ratio, 1 - cfg.clip_eps, 1 + cfg.clip_eps)
+        clip_eps, ent_coef = self.now("clip_eps"), self.now("ent_coef")
+        clipped = jnp.clip(ratio, 1 - clip_eps, 1 + clip_eps)
         output = self.critic(params, obs)
         error = (output - target) ** 2
         if cfg.value_clip:
@@ -95,18 +107,16 @@ class PlainPPO:
             "value_loss": 0.5 * error.mean(),
             "entropy": dist.entropy().mean(),
             "approx_kl": (ratio - 1 - jnp.log(ratio)).mean(),
-            "clip_fraction": (jnp.abs(ratio - 1) > cfg.clip_eps).mean(),
+            "clip_fraction": (jnp.abs(ratio - 1) > clip_eps).mean(),
             "kl": old.kl_divergence(dist).mean(),
         }
         l2 = (cfg.critic_l2 or 0) * (flat(params["critic"]) ** 2).sum()
-        return m["policy_loss"] + cfg.vf_coef * m["value_loss"] - cfg.ent_coef * m[
-            "entropy"
-        ] + l2, m
+        return m["policy_loss"] + cfg.vf_coef * m["value_loss"] - ent_coef * m["entropy"] + l2, m
 
     def descend(self, grads, kl):
         cfg = self.cfg
-        left = 1 - self.updates / cfg.num_updates
-        rates = {"actor": cfg.lr * left, "critic": (cfg.critic_lr or cfg.lr) * left}
+        left, lr = 1 - self.updates / cfg.num_updates, cfg.lr * self.held_back
+        rates = {"actor": lr * left, "critic": (cfg.critic_lr or lr) * left}
         if cfg.adaptive_kl:
             if kl > 2 * cfg.adaptive_kl:
                 self.adaptive_lr = max(1e-5, self.adaptive_lr / 1.5)
@@ -159,6 +169,9 @@ class PlainPPO:
         self.obs_mean, self.obs_var = np.mean(self.seen_obs, 0), np.var(self.seen_obs, 0)
         self.updates += 1
         means = {k: np.average([m[k] for m in records], weights=sizes) for k in records[0]}
+        if cfg.kl_limit:
+            change = np.clip(np.sqrt(cfg.kl_limit / means["approx_kl"]), 0.5, 1.25)
+            self.held_back = min(1, self.held_back * change)
         return means | {"explained_variance": explained}
 
 
@@ -174,6 +187,12 @@ CASES = {
         "box",
         0.0,
         {"advantage": "vtrace", "recompute_advantages": True, "normalize_advantages": "batch"},
+    ),
+    "schedules and limits": (
+        "box",
+        0.1,
+        {"normalize_advantages": "running", "kl_limit": 1e-3, "noise_correlation": 0.9}
+        | {"final_clip_eps": 0.0, "ent_coef": 0.05, "final_ent_coef": 0.0},
     ),
     "own critic": (
         "discrete",

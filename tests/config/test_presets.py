@@ -11,19 +11,41 @@ from benchmarks.gymnasium import TARGETS
 from benchmarks.presets import GOALS, env_steps, scored
 from benchmarks.robots import ROBOTS
 from purejaxppo import Config, load_config, make_learner, make_train
-from purejaxppo.config.presets import presets
+from purejaxppo.cli.parser import parse
+from purejaxppo.cli.training import settings_from
+from purejaxppo.config.presets import GENERAL, presets
 from purejaxppo.train.build import any_learner
 from tests.helpers import KEY
 
 ATARI, PONG = "gymnasium/ALE", "gymnasium/ALE/Pong-v5"
+OWN = [name for name in presets() if name != GENERAL]
 
 
-@pytest.mark.parametrize("name", presets())
+@pytest.mark.parametrize("name", OWN)
 def test_it_is_found_by_its_environment_and_holds_no_default(name):
     cfg, written = load_config(name), yaml.safe_load(presets()[name].read_bytes())
     assert cfg.env == name.removeprefix("gymnax/").removeprefix("brax/")
     assert load_config(cfg.env) == cfg
     assert [field for field in written if getattr(cfg, field) == getattr(Config(), field)] == []
+
+
+def test_the_general_one_is_for_any_environment_and_leaves_room_for_other_options():
+    assert load_config(GENERAL).env is None
+    for changes in ({"algorithm": "trpo"}, {"target_kl": 0.1}, {"adaptive_kl": 0.1}):
+        assert make_learner(load_config(GENERAL, env="Pendulum-v1", **changes)).cfg.layer_norm
+
+
+def test_the_command_line_takes_the_general_one_with_an_environment():
+    cfg = settings_from(GENERAL, parse(["train", GENERAL, "--env", "CartPole-v1"]))[0]
+    assert cfg == load_config(GENERAL, env="CartPole-v1")
+    with pytest.raises(ValueError, match="give one with --env"):
+        settings_from(GENERAL, parse(["train", GENERAL]))
+
+
+@pytest.mark.parametrize("prefix", ["", "gymnax/"])
+def test_the_name_of_one_that_is_no_longer_needed_loads_the_defaults(prefix):
+    name = "MountainCarContinuous-v0"
+    assert load_config(prefix + name, lr=0.5) == Config(env=name, lr=0.5)
 
 
 def test_each_of_ataris_games_has_the_one_preset():
@@ -51,7 +73,7 @@ def test_none_shares_its_torso_but_the_papers_for_atari():
 
 def test_a_benchmark_trains_each():
     measured = {goal.preset for goal in GOALS.values()} | {f"pgx/{x}" for x in games.NAMES}
-    assert {load_config(name).env for name in presets()} <= {
+    assert {load_config(name).env for name in OWN} <= {
         *measured,
         *TARGETS,
         *(name.replace(PONG, ATARI) for name in hosts.NAMES),
@@ -63,7 +85,7 @@ def test_a_benchmark_trains_each():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(x, marks=[pytest.mark.long] * x.endswith(ROBOTS)) for x in presets()],
+    [pytest.param(x, marks=[pytest.mark.long] * x.endswith(ROBOTS)) for x in OWN],
 )
 def test_it_traces(name):
     cfg = load_config(PONG if name == ATARI else name)
@@ -74,7 +96,7 @@ def test_it_traces(name):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "MountainCarContinuous-v0"])
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
 def test_it_reaches_its_target(name):
     goal = GOALS[name]
     assert env_steps(goal.cfg) <= goal.within

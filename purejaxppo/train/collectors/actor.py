@@ -39,6 +39,7 @@ class Actor(struct.PyTreeNode):
     policy: Policy
     seats: int = struct.field(pytree_node=False)  # memories for each instance
     records: bool = struct.field(pytree_node=False)
+    noise_correlation: Array | None = None  # only in training
 
     def initial_memory(self, count: int) -> Carry:
         """For so many instances."""
@@ -47,7 +48,11 @@ class Actor(struct.PyTreeNode):
     def noise(self, key: Array, steps: tuple[int, ...], seen: Seen) -> PyTree:
         """For `steps` decisions at once: at each, the generator would cost more than the step."""
         carry = initial_carry(self.policy, seen.active.size)["actor"]
-        return jax.eval_shape(self.dist, seen, carry)[0].noise(key, steps)
+        dist = jax.eval_shape(self.dist, seen, carry)[0]
+        noise = dist.noise(key, steps)
+        if self.noise_correlation is None or not steps:
+            return noise
+        return dist.correlated(noise, self.noise_correlation)
 
     def act(self, seen: Seen, memory: Carry, noise: PyTree) -> tuple[Decision, Carry]:
         dist, carry = self.dist(seen, memory["actor"])

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from purejaxppo.algorithms.optimizer import scheduled
 from purejaxppo.config.config import Config
 from purejaxppo.envs.task import Task
 from purejaxppo.networks.model import Model
@@ -89,7 +90,9 @@ class Collector(abc.ABC):
 
     def begin(self, state: State, policy: Policy) -> tuple[State, Array, Actor]:
         """The state that has moved on, the key of its rollout, and who acts in that."""
-        return *state.with_next_key(), self.actor(policy.replace(eval_actions="sample"), True)
+        actor = self.actor(policy.replace(eval_actions="sample"), True)
+        correlation = scheduled(self.cfg, state.settings, state.update).get("noise_correlation")
+        return *state.with_next_key(), actor.replace(noise_correlation=correlation)
 
     def actor(self, policy: Policy, records: bool = False) -> Actor:
         return Actor(policy, self.task.num_agents, records)
