@@ -1,4 +1,4 @@
-"""What the defaults and the options learn, as medians over seeds: `make bench-learning`."""
+"""What plain PPO and the options learn, as medians over seeds: `make bench-learning`."""
 
 import argparse
 import statistics
@@ -9,6 +9,7 @@ import jax
 
 from benchmarks.common import header, row
 from purejaxppo import Config, evaluate, make_train
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 
 
 class Run(NamedTuple):
@@ -26,11 +27,12 @@ class Scores(NamedTuple):
         return statistics.median(self.each)
 
 
-CARTPOLE = Config(env="CartPole-v1", total_timesteps=300_000)
-PENDULUM = Config(env="Pendulum-v1", total_timesteps=1_000_000)
-BRAX = Config(env="inverted_pendulum", env_params={"backend": "spring"}, total_timesteps=500_000)
-MEMORY = Config(env="MemoryChain-bsuite", total_timesteps=100_000, num_envs=64, num_steps=16)
-BREAKOUT = Config(env="Breakout-MinAtar", total_timesteps=400_000, activation="relu", ent_coef=0.01)
+plain = Config(**EARLIER_DEFAULTS).replace
+CARTPOLE = plain(env="CartPole-v1", total_timesteps=300_000)
+PENDULUM = plain(env="Pendulum-v1", total_timesteps=1_000_000)
+BRAX = plain(env="inverted_pendulum", env_params={"backend": "spring"}, total_timesteps=500_000)
+MEMORY = plain(env="MemoryChain-bsuite", total_timesteps=100_000, num_envs=64, num_steps=16)
+BREAKOUT = plain(env="Breakout-MinAtar", total_timesteps=400_000, activation="relu", ent_coef=0.01)
 RUNS = {
     "cartpole": Run(CARTPOLE, 475),
     "pendulum": Run(PENDULUM, -180),

@@ -26,6 +26,7 @@ from benchmarks.record import kept
 from benchmarks.sides import TITLES
 from purejaxppo import Config, load_config
 from purejaxppo.cli.devices import cores
+from purejaxppo.config.formats import EARLIER_DEFAULTS
 from purejaxppo.config.presets import presets
 from purejaxppo.maths.estimates import iqm
 from purejaxppo.viz.figures import Page, styles
@@ -89,7 +90,7 @@ def defaults_row(name: str) -> list[str]:
             f"{number(statistics.median(scores))} ({number(min(scores))} to {number(max(scores))})"
         )
 
-    plain, tuned = figures("default", Config(env=name)), ""
+    plain, tuned = figures("default", Config(env=name, **EARLIER_DEFAULTS)), ""
     if name in GOALS:
         tuned = "[above](#returns)"
     elif f"gymnax/{name}" in presets():
@@ -147,7 +148,7 @@ def presets_table() -> str:
 
 
 def defaults_table() -> str:
-    names = ["task", "random", "defaults", "preset", "best possible"]
+    names = ["task", "random", "plain PPO", "preset", "best possible"]
     return table(names, *map(defaults_row, defaults.BEST))
 
 

@@ -11,12 +11,12 @@ from benchmarks.common import in_fresh_process
 from benchmarks.record import kept
 from benchmarks.untuned import measure
 from benchmarks.untuned.settings import PEERS, WITHOUT, general
-from benchmarks.untuned.tasks import TASKS
+from benchmarks.untuned.tasks import FOR_INGREDIENTS, TASKS
 from purejaxppo import Config
 from purejaxppo.config.files import as_data
 
 # The study took its seeds from 1000 up, and an earlier recipe was found wanting on 0 to 11.
-SET_ASIDE_SEEDS, SEEDS = range(12, 20), range(12, 15)
+SET_ASIDE_SEEDS, SEEDS, PEERS_SEEDS = range(12, 20), range(12, 15), range(12, 14)
 PARTS = ("ours", "hard", "peers", "ingredients")
 
 
@@ -32,8 +32,8 @@ def of_task(name: str, parts: Any) -> dict[str, Any]:
     if "ours" in parts:
         each.append(measured(measure.ours, name, SET_ASIDE_SEEDS if task.set_aside else SEEDS))
     if "peers" in parts:
-        each += [measured(measure.peer, name, SEEDS, peer) for peer in PEERS]
-    if "ingredients" in parts and not task.set_aside:
+        each += [measured(measure.peer, name, PEERS_SEEDS, peer) for peer in PEERS]
+    if "ingredients" in parts and name in FOR_INGREDIENTS:
         each.append(measured(measure.ingredients, name, SEEDS))
     returns = {k: x for found in each for k, x in found["returns"].items()}
     return {k: x for found in each for k, x in found.items()} | {"returns": returns}

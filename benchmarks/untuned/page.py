@@ -9,14 +9,13 @@ from benchmarks.common import HERE, filled, table
 from benchmarks.results import hardware, number, steps
 from benchmarks.untuned.measure import BUDGETS
 from benchmarks.untuned.settings import EARLIER, GENERAL, OURS, PEERS, WITHOUT
-from benchmarks.untuned.tasks import TASKS
+from benchmarks.untuned.tasks import FOR_INGREDIENTS, STUDIED, TASKS
 from purejaxppo.maths.estimates import mean
 from purejaxppo.viz.figures import Page, styles
 
 PAGE = HERE.parent / "docs" / "defaults.md"
 COLUMNS = (*OURS[::-1], *PEERS)
 SET_ASIDE = [name for name, task in TASKS.items() if task.set_aside]
-STUDIED = [name for name in TASKS if name not in SET_ASIDE]
 Found = dict[str, dict[str, Any]]
 
 
@@ -70,7 +69,8 @@ def draw(each: Found) -> None:
     panels = page.grid(1, len(BUDGETS), sharex=True, sharey=True).ravel()
     (colour, *_), *_ = styles([GENERAL]).values()
     for place, name in enumerate(WITHOUT):
-        gain = mean([each[x][GENERAL] - each[x].get(name, each[x][GENERAL]) for x in STUDIED])
+        own = (each[task] for task in FOR_INGREDIENTS)
+        gain = mean([x[GENERAL] - x.get(name, x[GENERAL]) for x in own])
         for axes, (value, low, high) in zip(panels, np.transpose(gain), strict=True):
             axes.plot([low, high], [place] * 2, color=colour)
             axes.plot(value, place, "o", color=colour)

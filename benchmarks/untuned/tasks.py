@@ -102,3 +102,5 @@ TASKS = {
     "Knapsack": Task(named("jumanji/Knapsack-v1"), 20.1),
     "Snake": Task(named("Snake-misc"), 5.83, set_aside=True),
 }
+STUDIED = [name for name, task in TASKS.items() if not task.set_aside]
+FOR_INGREDIENTS = [name for name in STUDIED if name != "hopper"]  # it costs as much as the rest

@@ -76,6 +76,20 @@ def with_running_advantages(batch: Batch, moments: Moments | None) -> tuple[Batc
     return batch.replace(advantage=advantage), moments
 
 
+def in_new_units(
+    advantages: Moments | None, before: Moments | None, now: Moments | None
+) -> Moments | None:
+    """The advantages' moments, after those of the rewards went from `before` to `now`.
+
+    A huge prize makes the rewards' scale leap. Left in the old units, the variance would dwarf all
+    later ones. Its decay follows a mere drift.
+    """
+    if advantages is None or before is None or now is None:
+        return advantages
+    change = before.scale / now.scale
+    return advantages.replace(var=advantages.var * jnp.where(change < 0.5, jnp.square(change), 1))
+
+
 def with_standard_advantages(cfg: Config, over: str, batch: Batch) -> Batch:
     """Advantages of mean 0 and deviation 1, if `normalize_advantages` is `over`."""
     if cfg.normalize_advantages != over:

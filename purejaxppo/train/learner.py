@@ -11,6 +11,7 @@ from purejaxppo.algorithms.minibatches import Minibatches
 from purejaxppo.algorithms.optimizer import annealed_share, scheduled
 from purejaxppo.algorithms.scaling import (
     in_critic_units,
+    in_new_units,
     scale_rewards,
     updated_value_moments,
     with_running_advantages,
@@ -108,4 +109,6 @@ def _with_scaled_rewards(state: State, steps: Rollout, settings: Scalars) -> tup
     so_far = state.reward_moments, state.episodes.running_returns
     steps, moments, returns = scale_rewards(steps, settings, *so_far)  # type: ignore[assignment]
     episodes = state.episodes.replace(running_returns=returns)
-    return state.replace(reward_moments=moments, episodes=episodes), steps
+    running = in_new_units(state.advantage_moments, state.reward_moments, moments)
+    state = state.replace(reward_moments=moments, advantage_moments=running, episodes=episodes)
+    return state, steps

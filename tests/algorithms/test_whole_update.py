@@ -229,7 +229,8 @@ def test_two_updates_match_the_plain_version(case):
         assert_close(metrics.terminated_fraction, rollout.terminated[ended].mean())
         assert_close(metrics.truncated_fraction, rollout.truncated[ended].mean())
         if space == "box":
-            assert_close(metrics.action_saturation, (np.abs(rollout.action) >= 0.99).mean())
+            saturated = np.abs(rollout.action[rollout.valid]) >= 0.99
+            assert_close(metrics.action_saturation, saturated.mean())
         assert rollout.truncated.any()
         assert rollout.valid.all() == (faults == 0)
     assert distance(state.params, first.params) > 0.01

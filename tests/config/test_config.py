@@ -120,6 +120,9 @@ def test_a_purejaxrl_dict_takes_that_scripts_choices():
         normalize_reward=False,
         obs_clip=None,
         init_std=1.0,
+        adam_eps=1e-5,
+        normalize_advantages="minibatch",
+        noise_correlation=None,
     )
 
 
