@@ -33,6 +33,7 @@ from purejaxppo.viz.figures import Page, styles
 from purejaxppo.viz.panels import draw_band, steps_axis
 
 PAGE = HERE.parent / "docs" / "presets.md"
+APART = "hopper"  # its figures stand under the table
 SIDES = {"purejaxppo": "purejaxppo"} | {side: TITLES[side] for side in race.SETTINGS}
 
 
@@ -144,7 +145,7 @@ def presets_table() -> str:
     found = {name: preset_figures(name) for name in GOALS}
     draw(found, PAGE.parent / "images" / "presets.png")
     names = ["preset", "return", "untrained", "steps", "seeds", "seconds", "published"]
-    return table(names, *(preset_row(*item) for item in found.items()))
+    return table(names, *(preset_row(*item) for item in found.items() if item[0] != APART))
 
 
 def defaults_table() -> str:
