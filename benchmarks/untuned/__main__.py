@@ -26,12 +26,12 @@ def measured(function: Callable, name: str, seeds: range, *more: str) -> dict[st
     return kept(title, settings, lambda: in_fresh_process(function, name, seeds, *more))
 
 
-def of_task(name: str, parts: Any) -> dict[str, Any]:
+def of_task(name: str, parts: Any, everywhere: bool) -> dict[str, Any]:
     """Its returns by the name of the settings, and what else `measure.ours` found."""
     task, each = TASKS[name], []
     if "ours" in parts:
         each.append(measured(measure.ours, name, SET_ASIDE_SEEDS if task.set_aside else SEEDS))
-    if "peers" in parts:
+    if "peers" in parts and (task.set_aside or everywhere):
         each += [measured(measure.peer, name, PEERS_SEEDS, peer) for peer in PEERS]
     if "ingredients" in parts and name in FOR_INGREDIENTS:
         each.append(measured(measure.ingredients, name, SEEDS))
@@ -43,9 +43,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=list(TASKS), help="only measure these")
     parser.add_argument("--parts", nargs="+", choices=PARTS, help="only measure these")
+    parser.add_argument("--peers-everywhere", action="store_true", help="also on the studied tasks")
     args = parser.parse_args()
     parts = args.parts or PARTS
-    found = {name: of_task(name, parts) for name in args.tasks or TASKS}
+    found = {name: of_task(name, parts, args.peers_everywhere) for name in args.tasks or TASKS}
     cases = measure.HARD if "hard" in parts and not args.tasks else ()
     hard = {case: measured(measure.hard, case, SET_ASIDE_SEEDS)["returns"] for case in cases}
     if not (args.tasks or args.parts):

@@ -35,15 +35,16 @@ def _score(x: float) -> str:
 
 
 def _means(each: Found, tasks: Sequence[str], title: str) -> Iterator[list[str]]:
-    found = [mean([each[task][column] for task in tasks]) for column in COLUMNS]
+    columns = [column for column in COLUMNS if column in each[tasks[0]]]
+    found = [mean([each[task][column] for task in tasks]) for column in columns]
     for row, budget in enumerate(BUDGETS):
         cells = ("{} ({} to {})".format(*(_score(x[row]) for x in one)) for one in found)
-        yield [title, steps(budget), *cells]
+        yield [title, steps(budget), *cells, *[""] * (len(COLUMNS) - len(columns))]
 
 
 def _task(name: str, found: dict[str, Any], own: dict[str, np.ndarray]) -> list[str]:
     ends = f"{number(found['random'])} to {number(best_known(name, found))}"
-    cells = (" / ".join(map(_score, own[column].mean(1))) for column in COLUMNS)
+    cells = (" / ".join(map(_score, own[x].mean(1))) if x in own else "" for x in COLUMNS)
     return [name + " †" * TASKS[name].set_aside, ends, *cells]
 
 

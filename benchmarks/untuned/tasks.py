@@ -103,4 +103,5 @@ TASKS = {
     "Snake": Task(named("Snake-misc"), 5.83, set_aside=True),
 }
 STUDIED = [name for name, task in TASKS.items() if not task.set_aside]
-FOR_INGREDIENTS = [name for name in STUDIED if name != "hopper"]  # it costs as much as the rest
+_COSTLY = ("hopper", "SpaceInvaders", "DoorKey", "Knapsack")
+FOR_INGREDIENTS = [name for name in STUDIED if name not in _COSTLY]

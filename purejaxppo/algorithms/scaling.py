@@ -5,6 +5,7 @@ This has a twin in `kernels/cpp/objective.h`. Before you edit it, read `kernels/
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 
 from purejaxppo import devices
 from purejaxppo.config.config import Config
@@ -15,6 +16,7 @@ from purejaxppo.types import Array, Batch, Scalars, Steps
 
 # For each update. Moving moments then follow about the last hundred rollouts.
 _DECAY = 0.99
+_CALM, _LONG_CALM = 0.01, 8  # a share of the moving variance, and rollouts in a row
 
 
 def scale_rewards(
@@ -58,28 +60,44 @@ def in_critic_units(batch: Batch, valued_with: Moments | None, fit_with: Moments
     )
 
 
-def with_running_advantages(batch: Batch, moments: Moments | None) -> tuple[Batch, Moments | None]:
-    """(A - mean) / max(deviation, moving deviation), and the new moving moments.
+class Spread(struct.PyTreeNode):
+    """The moving variance of the advantages."""
+
+    var: Array
+    count: Array  # of the rollouts in it, decayed
+    calm: Array  # the rollouts in a row whose own was far below it
+
+    @classmethod
+    def create(cls) -> "Spread":
+        """With no weight."""
+        return cls(jnp.float32(1), jnp.float32(0), jnp.int32(0))
+
+    def updated(self, variance: Array) -> "Spread":
+        """A prize comes again. After a long calm it was a glitch, and the average starts anew."""
+        calm = jnp.where(variance < _CALM * self.var, self.calm + 1, 0)
+        count = jnp.where(calm >= _LONG_CALM, 0, _DECAY * self.count) + 1
+        moved = Spread((1 - 1 / count) * self.var + variance / count, count, calm % _LONG_CALM)
+        return select(jnp.isfinite(variance), moved, self)
+
+
+def with_running_advantages(batch: Batch, spread: Spread | None) -> tuple[Batch, Spread | None]:
+    """(A - mean) / max(deviation, moving deviation), and the new spread.
 
     By its own deviation alone, a rollout without a rare prize would count as much as one with it.
     """
-    if moments is None or batch.mask.size * devices.number() == 1:  # centring erases a lone one
-        return batch, moments
+    if spread is None or batch.mask.size * devices.number() == 1:  # centring erases a lone one
+        return batch, spread
     mean, variance = masked_moments(batch.advantage, batch.mask)
-    # `Moments.update` would take the prize for an outlier.
-    count = _DECAY * moments.count + 1
-    var = (1 - 1 / count) * moments.var + variance / count
-    moved = moments.replace(var=var, count=count)
-    moments = select(jnp.isfinite(variance), moved, moments)
-    deviation = jnp.sqrt(jnp.maximum(variance, moments.var)) + 1e-8
+    spread = spread.updated(variance)
+    deviation = jnp.sqrt(jnp.maximum(variance, spread.var)) + 1e-8
     advantage = jnp.where(batch.mask, (batch.advantage - mean) / deviation, 0)
-    return batch.replace(advantage=advantage), moments
+    return batch.replace(advantage=advantage), spread
 
 
 def in_new_units(
-    advantages: Moments | None, before: Moments | None, now: Moments | None
-) -> Moments | None:
-    """The advantages' moments, after those of the rewards went from `before` to `now`.
+    advantages: Spread | None, before: Moments | None, now: Moments | None
+) -> Spread | None:
+    """The advantages' spread, after the moments of the rewards went from `before` to `now`.
 
     A huge prize makes the rewards' scale leap. Left in the old units, the variance would dwarf all
     later ones. Its decay follows a mere drift.

@@ -85,9 +85,9 @@ class Learner(Setup):
         """As the loss takes it: with targets in the units of `moments`, and standard advantages."""
         batch = in_critic_units(batch, state.value_moments, moments)
         state, batch, metrics = self.hooks.on_batch(state, self.in_training(state), batch)
-        batch, running = with_running_advantages(batch, state.advantage_moments)
+        batch, running = with_running_advantages(batch, state.advantage_spread)
         batch = with_standard_advantages(self.cfg, "batch", batch)
-        return state.replace(advantage_moments=running), batch, metrics
+        return state.replace(advantage_spread=running), batch, metrics
 
     def _anew(self, state: State, steps: Rollout, params: PyTree) -> Batch:
         """For `recompute_advantages`: the batch by the critic that `params` holds."""
@@ -109,6 +109,6 @@ def _with_scaled_rewards(state: State, steps: Rollout, settings: Scalars) -> tup
     so_far = state.reward_moments, state.episodes.running_returns
     steps, moments, returns = scale_rewards(steps, settings, *so_far)  # type: ignore[assignment]
     episodes = state.episodes.replace(running_returns=returns)
-    running = in_new_units(state.advantage_moments, state.reward_moments, moments)
-    state = state.replace(reward_moments=moments, advantage_moments=running, episodes=episodes)
+    running = in_new_units(state.advantage_spread, state.reward_moments, moments)
+    state = state.replace(reward_moments=moments, advantage_spread=running, episodes=episodes)
     return state, steps

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from purejaxppo.algorithms.loss_terms import LossTerms
+from purejaxppo.algorithms.scaling import Spread
 from purejaxppo.algorithms.update_rule import UpdateRule
 from purejaxppo.config.config import CONTINUOUS, FIELDS, Config, check_names
 from purejaxppo.envs.task import EnvSpec, Task
@@ -88,7 +89,7 @@ class Setup:
             obs_moments=model.initial_moments() if cfg.normalize_obs else {},
             value_moments=Moments.create() if cfg.normalize_value else None,
             reward_moments=Moments.create() if cfg.normalize_reward else None,
-            advantage_moments=Moments.create() if cfg.normalize_advantages == "running" else None,
+            advantage_spread=Spread.create() if cfg.normalize_advantages == "running" else None,
             diverged=jnp.array(False),
         )
         if init_policy is not None:

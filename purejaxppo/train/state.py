@@ -4,14 +4,15 @@ import jax
 import numpy as np
 from flax import struct
 
+from purejaxppo.algorithms.scaling import Spread
 from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.policy import Carry
 from purejaxppo.speed.keys import as_key, streams
 from purejaxppo.trees import is_traced
 from purejaxppo.types import Array, PyTree, Scalars
 
-_MOMENTS = ("obs_moments", "value_moments", "reward_moments", "advantage_moments")
-_LEARNED = ("params", "rule_state", "extensions", *_MOMENTS)
+_STATISTICS = ("obs_moments", "value_moments", "reward_moments", "advantage_spread")
+_LEARNED = ("params", "rule_state", "extensions", *_STATISTICS)
 
 
 class Episodes(struct.PyTreeNode):
@@ -43,7 +44,7 @@ class State(struct.PyTreeNode):
         obs_moments: the running moments of each key of the observation, for `normalize_obs`.
         value_moments: those of the value targets, for `normalize_value`.
         reward_moments: those of the discounted returns, for `normalize_reward`.
-        advantage_moments: those of the advantages, for `normalize_advantages="running"`.
+        advantage_spread: their moving variance, for `normalize_advantages="running"`.
         diverged: whether a loss or a parameter has stopped being finite.
         opponents: the snapshots of `opponent_pool`, along a first axis.
     """
@@ -59,7 +60,7 @@ class State(struct.PyTreeNode):
     obs_moments: dict[str, Moments]
     value_moments: Moments | None
     reward_moments: Moments | None
-    advantage_moments: Moments | None
+    advantage_spread: Spread | None
     diverged: Array
     opponents: PyTree = None
 

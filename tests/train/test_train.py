@@ -89,6 +89,8 @@ def test_every_ratio_of_the_first_minibatch_is_one_while_observations_drift():
 
 ALL_ON = {
     "final_ent_coef": 0.3,
+    "final_clip_eps": 0.02,
+    "noise_correlation": 0.9,
     "value_clip": 0.01,
     "clip_eps": 0.01,
     "ent_coef": 0.01,
@@ -104,7 +106,7 @@ ALL_ON = {
     "update_epochs": 4,
 }
 # These need another setting below, or an own loss as in test_own_parts.py.
-APART = {"max_kl", "cg_damping", "target_kl", "extra_coef"}
+APART = {"max_kl", "cg_damping", "target_kl", "kl_limit", "extra_coef"}
 
 
 @pytest.mark.parametrize(

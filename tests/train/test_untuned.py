@@ -10,6 +10,7 @@ from benchmarks.untuned.settings import OURS, PEERS, WITHOUT, config, general
 from benchmarks.untuned.tasks import TASKS, Arm
 from purejaxppo import Config, evaluate, load_config, make_env, make_learner, make_train
 from purejaxppo.algorithms.kl_control import Schedule
+from purejaxppo.algorithms.scaling import Spread
 from purejaxppo.config.files import as_data
 from purejaxppo.config.formats import EARLIER_DEFAULTS, as_when_saved, saved_config
 from tests.commands import ROOT
@@ -21,10 +22,12 @@ BEFORE = Config(**EARLIER_DEFAULTS)
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize(("case", "least"), list(zip(measure.HARD, (85, 15, -800), strict=False)))
-def test_they_learn_what_the_earlier_ones_did_not(case, least):
-    make, changes = measure.HARD[case]
-    trainer = measure.Trainer(Config(**changes), make())
+@pytest.mark.parametrize(
+    ("number", "settings", "least"), [(0, Config, 85), (1, Config, 15), (2, general, -250)]
+)
+def test_the_cases_in_which_plain_ppo_fails_are_learned(number, settings, least):
+    make, changes = list(measure.HARD.values())[number]
+    trainer = measure.Trainer(settings(**changes), make())
     assert np.median([trainer(seed, measure.LONG) for seed in range(3)]) > least
 
 
@@ -121,3 +124,11 @@ def test_an_object_whose_bounds_are_made_by_jax_can_be_played_under_jit(name):
     learner = make_learner(small(), env=(env := make_env(name)))
     played = jax.eval_shape(lambda: evaluate(learner.policy(learner.init(KEY)), env, KEY))
     assert played.returns.shape == (128,)
+
+
+def test_the_advantages_spread_outlasts_seven_calm_rollouts_but_not_eight():
+    spread, found = Spread.create().updated(jnp.float32(1e6)), []
+    for variance in [1.0] * 8 + [np.inf]:
+        found.append((spread := spread.updated(jnp.float32(variance))).var)
+    assert min(found[:7]) > 1e5
+    assert_close(np.array(found[7:]), 1)
