@@ -35,7 +35,7 @@ def _score(x: float) -> str:
 
 
 def _means(each: Found, tasks: Sequence[str], title: str) -> Iterator[list[str]]:
-    columns = [column for column in COLUMNS if column in each[tasks[0]]]
+    columns = [column for column in COLUMNS if all(column in each[task] for task in tasks)]
     found = [mean([each[task][column] for task in tasks]) for column in columns]
     for row, budget in enumerate(BUDGETS):
         cells = ("{} ({} to {})".format(*(_score(x[row]) for x in one)) for one in found)
