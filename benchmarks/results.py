@@ -66,6 +66,10 @@ def steps(x: float) -> str:
     return EngFormatter(sep="")(float(f"{x:.3g}"))
 
 
+def median_and_range(scores: list[float]) -> str:
+    return f"{number(statistics.median(scores))} ({number(min(scores))} to {number(max(scores))})"
+
+
 def preset_row(name: str, found: dict[str, Any]) -> list[str]:
     goal, scores = GOALS[name], [seed["score"] for seed in found["seeds"]]
     median = statistics.median(scores)
@@ -86,18 +90,19 @@ def defaults_row(name: str) -> list[str]:
     def figures(kind: str, cfg: Config) -> dict[str, Any]:
         return kept(f"{kind} {name}", cfg, lambda: in_fresh_process(defaults.sampled, cfg))
 
-    def spread(scores: list[float]) -> str:
-        return (
-            f"{number(statistics.median(scores))} ({number(min(scores))} to {number(max(scores))})"
-        )
-
     plain, tuned = figures("default", Config(env=name, **EARLIER_DEFAULTS)), ""
     if name in GOALS:
         tuned = "[above](#returns)"
     elif f"gymnax/{name}" in presets():
         cfg = load_config(name)
-        tuned = f"{spread(figures('tuned', cfg)['scores'])} in {steps(env_steps(cfg))}"
-    return [name, number(plain["random"]), spread(plain["scores"]), tuned, defaults.BEST[name]]
+        tuned = f"{median_and_range(figures('tuned', cfg)['scores'])} in {steps(env_steps(cfg))}"
+    return [
+        name,
+        number(plain["random"]),
+        median_and_range(plain["scores"]),
+        tuned,
+        defaults.BEST[name],
+    ]
 
 
 def race_row(env: str, side: str, found: dict[str, Any]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import HERE, filled, table
-from benchmarks.results import hardware, number, steps
+from benchmarks.results import hardware, median_and_range, number, steps
 from benchmarks.untuned.measure import BUDGETS
 from benchmarks.untuned.settings import EARLIER, GENERAL, OURS, PEERS, WITHOUT
 from benchmarks.untuned.tasks import FOR_INGREDIENTS, STUDIED, TASKS
@@ -60,8 +60,7 @@ def _gains(found: Found, each: Found, column: str) -> list[str]:
 
 
 def _hard(case: str, returns: dict[str, list[float]]) -> list[str]:
-    ends = ((np.median(x), min(x), max(x)) for x in map(returns.__getitem__, OURS[::-1]))
-    return [case, *("{} ({} to {})".format(*map(number, x)) for x in ends)]
+    return [case, *(median_and_range(returns[name]) for name in OURS[::-1])]
 
 
 def draw(each: Found) -> None:

@@ -49,8 +49,12 @@ def general(**changes: Any) -> Config:
 
 def config(name: str, env: Any) -> Config:
     """For one of the table's columns."""
-    if name in OURS:
-        return {EARLIER: Config(**EARLIER_DEFAULTS), DEFAULTS: Config()}.get(name) or general()
+    if name == GENERAL:
+        return general()
+    if name == DEFAULTS:
+        return Config()
+    if name == EARLIER:
+        return Config(**EARLIER_DEFAULTS)
     is_box = isinstance(space := env.action_space, Box)
     own = _SB3 if name == PEERS[0] else _CLEANRL_BOX if is_box else _CLEANRL_DISCRETE
     # Both start with a deviation of 1 in the action's own units.

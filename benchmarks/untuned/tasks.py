@@ -67,7 +67,7 @@ class Arm:
 
 class Task(NamedTuple):
     make: Callable[[], Any]
-    best: float  # a preset's return, or the limit that the rules set
+    best: float  # the highest return on record, or the limit that the rules set. Arm has neither
     set_aside: bool = False
 
 

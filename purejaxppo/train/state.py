@@ -44,7 +44,7 @@ class State(struct.PyTreeNode):
         obs_moments: the running moments of each key of the observation, for `normalize_obs`.
         value_moments: those of the value targets, for `normalize_value`.
         reward_moments: those of the discounted returns, for `normalize_reward`.
-        advantage_spread: their moving variance, for `normalize_advantages="running"`.
+        advantage_spread: the moving variance of the advantages, if they are "running".
         diverged: whether a loss or a parameter has stopped being finite.
         opponents: the snapshots of `opponent_pool`, along a first axis.
     """
