@@ -17,5 +17,6 @@ value_clip: 0.1
 ent_coef: 0.01
 normalize_obs: false
 normalize_reward: false
+normalize_value: false
 adam_eps: 1.0e-5
 normalize_advantages: minibatch

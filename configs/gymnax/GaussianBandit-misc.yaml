@@ -12,7 +12,6 @@ final_ent_coef: 0.0
 lr: 0.003
 normalize_obs: false
 normalize_reward: false
-normalize_value: true
 normalize_advantages: null
 hidden: [32]
 rnn: gru

@@ -19,6 +19,7 @@ ent_coef: 0.2
 final_ent_coef: 0.03
 normalize_obs: false
 normalize_reward: false
+normalize_value: false
 normalize_advantages: null
 eval_every: 100
 adam_eps: 1.0e-5

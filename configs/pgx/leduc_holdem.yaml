@@ -18,5 +18,6 @@ ent_coef: 0.5
 final_ent_coef: 0.15
 normalize_obs: false
 normalize_reward: false
+normalize_value: false
 normalize_advantages: null
 adam_eps: 1.0e-5

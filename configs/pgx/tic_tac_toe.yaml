@@ -13,5 +13,6 @@ normalize_advantages: null
 lr: 0.003
 normalize_obs: false
 normalize_reward: false
+normalize_value: false
 eval_every: 20
 adam_eps: 1.0e-5

@@ -10,7 +10,7 @@ from purejaxppo.config.config import FIELDS, LISTS
 from purejaxppo.config.draws import KINDS, RANGES
 from purejaxppo.config.files import as_meant
 from purejaxppo.config.spelling import or_none, read_value
-from purejaxppo.config.validators import FLAG, PARAMS
+from purejaxppo.config.validators import FLAG, FLAG_OR_AUTO, PARAMS
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         flag, validator = name.replace("_", "-"), field.metadata["validator"]
         text = f"{field.metadata['doc']} {validator.allowed[0].upper()}{validator.allowed[1:]}."
         shape: dict[str, Any] = {"metavar": "X"}
-        if validator is FLAG:
+        if validator in (FLAG, FLAG_OR_AUTO):
             shape = {"nargs": "?", "const": "true", "metavar": "BOOL"}
             text = f"{field.metadata['doc']} --no-{flag} turns it off."
             off: dict[str, Any] = {"action": "store_const", "const": "false"}

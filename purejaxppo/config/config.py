@@ -11,6 +11,7 @@ from purejaxppo.config.validators import (
     COUNT,
     DEPTH,
     FLAG,
+    FLAG_OR_AUTO,
     FRACTION,
     INSTANCES,
     KEYS,
@@ -179,7 +180,11 @@ class Config:
     normalize_reward: bool = _fixed(
         True, FLAG, "Divide rewards by the running deviation of the discounted return."
     )
-    normalize_value: bool = _fixed(False, FLAG, "Let the critic fit standardised targets.")
+    normalize_value: bool | str = _fixed(
+        "auto",
+        FLAG_OR_AUTO,
+        "Let the critic fit standardised targets. `auto` does for raw rewards.",
+    )
     normalize_advantages: str | None = _fixed(
         "running",
         one_of("running", "batch", "minibatch", None),
@@ -289,6 +294,12 @@ class Config:
     def num_updates(self) -> int:
         """The whole rollouts that fit into `total_timesteps`."""
         return self.total_timesteps // self.steps_per_update
+
+    @property
+    def normalizes_value(self) -> bool:
+        """`normalize_value`, with "auto" settled."""
+        is_auto = self.normalize_value == "auto"
+        return not self.normalize_reward if is_auto else bool(self.normalize_value)
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some settings changed."""

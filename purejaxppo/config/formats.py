@@ -10,6 +10,7 @@ FORMAT = 3  # of a folder, its checkpoints and its policies
 EARLIER_DEFAULTS: dict[str, Any] = {
     "ent_coef": 0.0,
     "adam_eps": 1e-5,
+    "normalize_value": False,
     "normalize_advantages": "minibatch",
     "noise_correlation": None,
 }

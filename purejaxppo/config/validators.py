@@ -90,6 +90,7 @@ def _number(low: float, high: float = _LARGEST) -> Validator:
 
 
 FLAG = Validator("True or False", lambda value: isinstance(value, bool))
+FLAG_OR_AUTO = Validator("True, False or 'auto'", lambda x: FLAG.accepts(x) or x == "auto")
 NAME = Validator("a name", _is_name)
 COUNT = count_up_to(2**31 - 1)  # what a compiled program counts, in int32
 LONG_COUNT = count_up_to(10**18)  # what only the host counts

@@ -87,7 +87,7 @@ class Setup:
             rule_state=None,
             extensions={},
             obs_moments=model.initial_moments() if cfg.normalize_obs else {},
-            value_moments=Moments.create() if cfg.normalize_value else None,
+            value_moments=Moments.create() if cfg.normalizes_value else None,
             reward_moments=Moments.create() if cfg.normalize_reward else None,
             advantage_spread=Spread.create() if cfg.normalize_advantages == "running" else None,
             diverged=jnp.array(False),

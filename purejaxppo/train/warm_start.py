@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from purejaxppo.config.config import FIELDS, Config
+from purejaxppo.maths.statistics import Moments
 from purejaxppo.networks.model import Model
 from purejaxppo.networks.policy import Policy, check_single
 from purejaxppo.train.state import State
@@ -14,6 +15,8 @@ from purejaxppo.train.state import State
 
 def started_from(policy: Policy, model: Model, cfg: Config, state: State) -> State:
     check_single(policy, "init_policy")
+    if cfg.normalize_value == "auto" and state.value_moments and not policy.value_moments:
+        policy = policy.replace(value_moments=Moments.create().kept())  # the critic keeps its units
     roles = [policy.offered] if policy.offered else ["actor", "critic"]
     for role in roles:
         _check_fit(role, _described(policy, policy.model, role), _described(state, model, role))

@@ -102,6 +102,7 @@ def test_an_unknown_setting_suggests_the_nearest(make):
 def test_a_purejaxrl_dict_takes_that_scripts_choices():
     assert as_config(PUREJAXRL) == Config(
         env="CartPole-v1",
+        normalize_value=False,
         lr=2.5e-4,
         num_envs=4,
         total_timesteps=500_000,

@@ -8,9 +8,20 @@ import pytest
 from benchmarks.untuned import measure
 from benchmarks.untuned.settings import OURS, PEERS, WITHOUT, config, general
 from benchmarks.untuned.tasks import TASKS, Arm
-from purejaxppo import Config, evaluate, load_config, make_env, make_learner, make_train
+from purejaxppo import (
+    Config,
+    evaluate,
+    load_config,
+    load_policy,
+    make_env,
+    make_learner,
+    make_train,
+    run,
+)
 from purejaxppo.algorithms.kl_control import Schedule
 from purejaxppo.algorithms.scaling import Spread
+from purejaxppo.cli.flags import given_settings
+from purejaxppo.cli.parser import parse
 from purejaxppo.config.files import as_data
 from purejaxppo.config.formats import EARLIER_DEFAULTS, as_when_saved, saved_config
 from tests.commands import ROOT
@@ -22,12 +33,10 @@ BEFORE = Config(**EARLIER_DEFAULTS)
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize(
-    ("number", "settings", "least"), [(0, Config, 85), (1, Config, 15), (2, general, -250)]
-)
-def test_the_cases_in_which_plain_ppo_fails_are_learned(number, settings, least):
+@pytest.mark.parametrize(("number", "least"), [(0, 85), (1, 15), (2, -250)])
+def test_the_cases_in_which_plain_ppo_fails_are_learned(number, least):
     make, changes = list(measure.HARD.values())[number]
-    trainer = measure.Trainer(settings(**changes), make())
+    trainer = measure.Trainer(Config(**changes), make())
     assert np.median([trainer(seed, measure.LONG) for seed in range(3)]) > least
 
 
@@ -44,7 +53,7 @@ def test_the_benchmark_sets_a_third_aside_and_takes_out_every_ingredient():
     assert 3 * sum(task.set_aside for task in TASKS.values()) == len(TASKS) >= 16
     changed = {name for changes in WITHOUT.values() for name in changes}
     gained = {k for k, x in as_data(general()).items() if x != as_data(BEFORE)[k]}
-    assert changed == gained - {"final_ent_coef"}
+    assert changed == gained - {"final_ent_coef", "normalize_value"}  # which only raw rewards meet
     env = make_env("Pendulum-v1")
     assert [config(x, env).init_std for x in (*OURS, *PEERS)] == [0.5, 0.5, 0.6, 0.5, 0.5]
 
@@ -109,7 +118,7 @@ def test_a_dict_of_purejaxrl_gains_nothing():
 @pytest.mark.parametrize("page", ["CHANGELOG.md", "docs/migration.md"])
 def test_the_manual_has_the_line_that_brings_the_earlier_defaults_back(page):
     line = ", ".join(f"{name}={x!r}" for name, x in EARLIER_DEFAULTS.items())
-    assert line in (ROOT / page).read_text(encoding="utf-8").replace('"', "'")
+    assert line in " ".join((ROOT / page).read_text(encoding="utf-8").replace('"', "'").split())
 
 
 @pytest.mark.filterwarnings("error")
@@ -117,6 +126,30 @@ def test_a_policy_of_the_earlier_defaults_starts_a_run_of_the_present_ones():
     before, now = (make_learner(cfg, env=Arm()) for cfg in (BEFORE, Config()))
     policy = jax.eval_shape(lambda: before.policy(before.init(KEY)))
     assert jax.eval_shape(now.init, KEY, init_policy=policy).params == policy.params
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], False),
+        (["--no-normalize-reward"], True),
+        (["--no-normalize-reward", "--no-normalize-value"], False),
+        (["--no-normalize-reward", "--normalize-value", "Auto"], True),
+        (["--normalize-value"], True),
+    ],
+)
+def test_values_are_standardised_where_rewards_are_raw(flags, expected):
+    cfg = Config(**given_settings(parse(["train", "x", *flags])))
+    state = jax.eval_shape(make_learner(cfg, env=Walk()).init, KEY)
+    assert (state.value_moments is not None) == expected
+
+
+@pytest.mark.slow
+def test_a_critic_of_raw_values_keeps_its_units_under_the_present_defaults(tmp_path):
+    policy, obs = trained(small(2), env=Walk()).policy, jnp.ones(3)
+    cfg = small(2, normalize_value="auto", lr=0)
+    run(cfg, env=Walk(), init_policy=policy, out=tmp_path, progress=False)
+    assert_close(load_policy(tmp_path).value(obs), policy.value(obs))
 
 
 @pytest.mark.parametrize("name", ["Reacher-misc", "Swimmer-misc"])

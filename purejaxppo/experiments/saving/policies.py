@@ -146,7 +146,7 @@ def _structure(cfg: Config, model: Model, origin: dict[str, Any], arrays: Arrays
         return Policy(
             params=model.init(jax.random.key(0), {"init_std": number}),
             obs_moments=model.initial_moments() if cfg.normalize_obs else {},
-            value_moments=Moments.create() if cfg.normalize_value else None,
+            value_moments=Moments.create() if cfg.normalizes_value else None,
             reward_moments=Moments.create() if under("reward_moments", arrays) else None,
             reward_scale=arrays.get("reward_scale"),
             obs_clip=arrays.get("obs_clip"),
