@@ -56,7 +56,7 @@ class ParallelRuns:
             self._rows = self.width * len(used)  # spare ones repeat the last run
             self._mesh = Mesh(np.array(used), (_RUNS,))
             state_specs = spec = P(_RUNS)
-        # XLA rounds otherwise under `shard_map`, and a sweep may go on with fewer devices.
+        # A sweep may go on with one device, which rounds more like several under `shard_map`.
         self._is_spread = self._rows > self.width or bool(width and learner.cfg.num_devices == 1)
         self.devices = list(self._mesh.devices.flat)
         self._states, self._others = jax.tree.map(

@@ -13,7 +13,7 @@ from purejaxppo.experiments import loop, memory
 from purejaxppo.experiments.parallel import ParallelRuns
 from purejaxppo.experiments.saving import checkpoints
 from purejaxppo.experiments.sweeps import sweep as sweeping
-from tests.commands import ROOT, SMALL, WALK, cli, kept, started
+from tests.commands import ROOT, SMALL, WALK, cli, environment, kept, started
 from tests.helpers import small
 from tests.simulators import Clock
 from tests.toys import Counter, Walk
@@ -103,16 +103,17 @@ def test_a_kill_loses_only_what_came_after_the_last_checkpoint(
 
 @pytest.mark.optimised
 def test_the_command_survives_a_real_kill_within_a_batch(tmp_path):
-    command = "sweep", WALK, *SMALL, "--total-timesteps", 32 * 1500, "--seeds", 4, "--out"
+    command = "sweep", WALK, *SMALL, "--total-timesteps", 32 * 1500, "--seeds", 8, "--out"
+    four = {"env": environment(JAX_NUM_CPU_DEVICES="4")}
     for number in (signal.SIGTERM, signal.SIGKILL):
-        with started(*command, folder := tmp_path / "stopped") as process:
+        with started(*command, folder := tmp_path / "stopped", **four) as process:
             while "steps/s" not in process.stdout.readline():
                 assert process.poll() is None
             process.send_signal(number)
             process.wait(600)
         assert list(folder.glob("batches/unfinished*/checkpoints/[0-9]*"))
-    cli("sweep", folder, "--env", WALK, "--max-batch", 2)  # on one device, of two before
-    cli(*command, tmp_path / "whole")
+    cli("sweep", folder, "--env", WALK, "--max-batch", 4, **four)  # on two of the devices
+    cli(*command, tmp_path / "whole", **four)
     assert_same_sweep(folder, tmp_path / "whole")
 
 
