@@ -82,8 +82,6 @@ def settings_from(source: str, args: argparse.Namespace) -> tuple[Config, str | 
     """The config, the user's own environment if they typed one, and where the settings are from."""
     flags = given_settings(args)
     if source == GENERAL:
-        if "env" not in flags:
-            raise ValueError(f"The preset {GENERAL} is for any environment: give one with --env.")
         cfg, origin = load_config(source, **flags), f"the preset {GENERAL}"
     elif is_config_file(source):
         cfg, origin = load_config(source, **flags), source
@@ -96,13 +94,17 @@ def settings_from(source: str, args: argparse.Namespace) -> tuple[Config, str | 
         preset = find_preset(source)
         cfg = load_config(preset, **flags) if preset else Config(**flags)
         origin = f"the preset of {source}" if preset else f"the defaults, as {source} has no preset"
-    if cfg.env is None:
-        raise ValueError(f"{source} names no environment: add `env: NAME` to it, or give --env.")
+    if cfg.env is None and not getattr(args, "envs", None):
+        raise ValueError(
+            f"{source} names no environment: give one with --env, or in a file as `env`."
+        )
     return cfg, flags.get("env") if is_own(flags.get("env")) else None, f"Settings from {origin}."
 
 
 def new_folder(cfg: Config, prefix: str = "") -> Path:
-    stem = re.sub(r"[^\w-]+", "-", f"{prefix}{cfg.env}-{time.strftime('%Y%m%d-%H%M%S')}").strip("-")
+    stem = re.sub(
+        r"[^\w-]+", "-", f"{prefix}{cfg.env or 'envs'}-{time.strftime('%Y%m%d-%H%M%S')}"
+    ).strip("-")
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     Path("runs").mkdir(exist_ok=True)
     while True:

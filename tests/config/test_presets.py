@@ -10,12 +10,14 @@ from benchmarks import defaults, games, hosts
 from benchmarks.gymnasium import TARGETS
 from benchmarks.presets import GOALS, env_steps, scored
 from benchmarks.robots import ROBOTS
-from purejaxppo import Config, load_config, make_learner, make_train
+from purejaxppo import Config, load_config, load_sweep, make_learner, make_train
 from purejaxppo.cli.parser import parse
 from purejaxppo.cli.training import settings_from
 from purejaxppo.config.presets import GENERAL, presets
 from purejaxppo.train.build import any_learner
+from tests.commands import SMALL, WALK, cli
 from tests.helpers import KEY
+from tests.toys import Walk
 
 ATARI, PONG = "gymnasium/ALE", "gymnasium/ALE/Pong-v5"
 OWN = [name for name in presets() if name != GENERAL]
@@ -40,6 +42,24 @@ def test_the_command_line_takes_the_general_one_with_an_environment():
     assert cfg == load_config(GENERAL, env="CartPole-v1")
     with pytest.raises(ValueError, match="give one with --env"):
         settings_from(GENERAL, parse(["train", GENERAL]))
+
+
+@pytest.mark.slow
+def test_a_sweep_of_the_general_one_needs_no_environment_but_its_list(tmp_path):
+    cli(
+        "sweep",
+        GENERAL,
+        "--envs",
+        WALK,
+        *SMALL,
+        "--total-timesteps",
+        32,
+        "--seeds",
+        1,
+        cwd=tmp_path,
+    )
+    result = load_sweep(*tmp_path.glob("runs/sweep-envs-*"), envs=[Walk()])
+    assert (result.envs, result.best.config.layer_norm) == (["Walk"], True)
 
 
 @pytest.mark.parametrize("prefix", ["", "gymnax/"])
