@@ -42,6 +42,7 @@ _GOALS = [
     _classic("Pendulum-v1", -172, 50_000, "−172 at 100k"),
     _classic("Acrobot-v1", -77, 500_000, "−73.5 at 1M", first=10),
     _classic("MountainCar-v0", -105, 500_000, "−110.4 at 1M"),
+    _classic("MountainCarContinuous-v0", 89, 40_000, "88.3 at 20k"),
     _long("Breakout-MinAtar", 45, 5_000_000, "about 40 at 10M (PureJaxRL's plots)", range(40, 45)),
     _long("SpaceInvaders-MinAtar", 170, 5_000_000, "about 168 at 10M (PureJaxRL's plots)"),
     _long("Asterix-MinAtar", 20, 5_000_000, "15 at 10M (gymnax's baselines)", range(20, 25)),

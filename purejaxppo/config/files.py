@@ -15,7 +15,7 @@ from purejaxppo.config.config import FIELDS, LISTS, Config, check_each
 from purejaxppo.config.draws import RANGES, ranges_as_meant
 from purejaxppo.config.formats import upgraded
 from purejaxppo.config.mappings import as_settings, folded
-from purejaxppo.config.presets import GENERAL, NEEDLESS, find_preset, presets
+from purejaxppo.config.presets import GENERAL, find_preset, presets
 from purejaxppo.config.spelling import (
     LARGEST_FILE,
     Dumper,
@@ -35,8 +35,6 @@ def load_config(
     check_each(overrides)  # here, so that the file is not blamed for them
     if isinstance(name_or_path, Mapping):
         return Config(**as_settings(name_or_path, overrides))
-    if (bare := os.fspath(name_or_path).removeprefix("gymnax/")) in NEEDLESS:
-        return load_config({"env": bare}, **overrides)
     path = _file(name_or_path)
     content = read_settings(path)
     if path == find_preset(name := os.fspath(name_or_path)) and name != GENERAL:

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 GENERAL = "general"  # the one preset that is for any environment
-NEEDLESS = ("MountainCarContinuous-v0",)  # the defaults do as well, so these names load those
 
 
 def presets() -> dict[str, Path]:

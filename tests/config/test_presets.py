@@ -46,26 +46,10 @@ def test_the_command_line_takes_the_general_one_with_an_environment():
 
 @pytest.mark.slow
 def test_a_sweep_of_the_general_one_needs_no_environment_but_its_list(tmp_path):
-    cli(
-        "sweep",
-        GENERAL,
-        "--envs",
-        WALK,
-        *SMALL,
-        "--total-timesteps",
-        32,
-        "--seeds",
-        1,
-        cwd=tmp_path,
-    )
+    sizes = *SMALL, "--total-timesteps", 32, "--seeds", 1
+    cli("sweep", GENERAL, "--envs", WALK, *sizes, cwd=tmp_path)
     result = load_sweep(*tmp_path.glob("runs/sweep-envs-*"), envs=[Walk()])
     assert (result.envs, result.best.config.layer_norm) == (["Walk"], True)
-
-
-@pytest.mark.parametrize("prefix", ["", "gymnax/"])
-def test_the_name_of_one_that_is_no_longer_needed_loads_the_defaults(prefix):
-    name = "MountainCarContinuous-v0"
-    assert load_config(prefix + name, lr=0.5) == Config(env=name, lr=0.5)
 
 
 def test_each_of_ataris_games_has_the_one_preset():
@@ -116,7 +100,7 @@ def test_it_traces(name):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "MountainCarContinuous-v0"])
 def test_it_reaches_its_target(name):
     goal = GOALS[name]
     assert env_steps(goal.cfg) <= goal.within
