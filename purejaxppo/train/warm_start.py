@@ -76,9 +76,10 @@ def _check_fit(role: str, theirs: dict[str, Any], ours: dict[str, Any]) -> None:
                 "its own config: a policy from before format 3 has images='fixed'."
             )
         if theirs.get(name) != value:
+            keep = " To keep it, start from the config that it was trained with." * (name in FIELDS)
             raise ValueError(
                 f"init_policy's {role} does not fit: its {name} is {theirs.get(name)!r}, and here "
-                f"that is {value!r}.{_cure(role)}"
+                f"that is {value!r}.{keep}{_cure(role)}"
             )
 
 

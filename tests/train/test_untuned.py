@@ -1,5 +1,7 @@
 """The defaults learn where plain PPO does not, give way to other options, and spare old work."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -38,6 +40,15 @@ def test_the_cases_in_which_plain_ppo_fails_are_learned(number, least):
     make, changes = list(measure.HARD.values())[number]
     trainer = measure.Trainer(Config(**changes), make())
     assert np.median([trainer(seed, measure.LONG) for seed in range(3)]) > least
+
+
+@pytest.mark.optimised
+def test_the_first_agent_of_the_manual_gets_its_promised_score_on_any_seed():
+    pages = [(ROOT / x).read_text(encoding="utf-8") for x in ("README.md", "docs/tutorial.md")]
+    (steps,) = {re.findall(r'"CartPole-v1", total_timesteps=(\w+)', page)[0] for page in pages}
+    train = make_train(Config(env="CartPole-v1", total_timesteps=int(steps)))
+    score = jax.jit(lambda key: evaluate(train(key).policy, "CartPole-v1", key).returns.mean())
+    assert min(score(jax.random.key(seed)) for seed in range(8)) > 490
 
 
 @pytest.mark.slow

@@ -23,7 +23,9 @@ def test_the_actor_comes_with_its_statistics_and_the_critic_is_fresh_in_any_shap
     assert state.obs_moments["secret"].count == state.reward_moments.count == 0
 
     wider = make_learner(cfg.replace(critic_hidden=(5, 5)), env=Everything())
-    with pytest.raises(ValueError, match=r"critic_hidden is \(16,\), .* \(5, 5\).*only\('actor'\)"):
+    with pytest.raises(
+        ValueError, match=r"critic_hidden is \(16,\), .* \(5, 5\).*keep it.*only\('actor'\)"
+    ):
         wider.init(KEY, init_policy=policy)
     with pytest.raises(ValueError, match="one of 'actor', 'critic'"):
         policy.only("torso")
