@@ -1,4 +1,4 @@
-"""What plain PPO learns on gymnax's small tasks, beside chance and the best possible."""
+"""What the defaults learn on gymnax's small tasks, beside chance and the best possible."""
 
 from typing import Any
 

@@ -26,14 +26,12 @@ from benchmarks.record import kept
 from benchmarks.sides import TITLES
 from purejaxppo import Config, load_config
 from purejaxppo.cli.devices import cores
-from purejaxppo.config.formats import EARLIER_DEFAULTS
 from purejaxppo.config.presets import presets
 from purejaxppo.maths.estimates import iqm
 from purejaxppo.viz.figures import Page, styles
 from purejaxppo.viz.panels import draw_band, steps_axis
 
 PAGE = HERE.parent / "docs" / "presets.md"
-APART = "hopper"  # its figures stand under the table
 SIDES = {"purejaxppo": "purejaxppo"} | {side: TITLES[side] for side in race.SETTINGS}
 
 
@@ -90,7 +88,7 @@ def defaults_row(name: str) -> list[str]:
     def figures(kind: str, cfg: Config) -> dict[str, Any]:
         return kept(f"{kind} {name}", cfg, lambda: in_fresh_process(defaults.sampled, cfg))
 
-    plain, tuned = figures("default", Config(env=name, **EARLIER_DEFAULTS)), ""
+    untuned, tuned = figures("default", Config(env=name)), ""
     if name in GOALS:
         tuned = "[above](#returns)"
     elif f"gymnax/{name}" in presets():
@@ -98,8 +96,8 @@ def defaults_row(name: str) -> list[str]:
         tuned = f"{median_and_range(figures('tuned', cfg)['scores'])} in {steps(env_steps(cfg))}"
     return [
         name,
-        number(plain["random"]),
-        median_and_range(plain["scores"]),
+        number(untuned["random"]),
+        median_and_range(untuned["scores"]),
         tuned,
         defaults.BEST[name],
     ]
@@ -150,11 +148,11 @@ def presets_table() -> str:
     found = {name: preset_figures(name) for name in GOALS}
     draw(found, PAGE.parent / "images" / "presets.png")
     names = ["preset", "return", "untrained", "steps", "seeds", "seconds", "published"]
-    return table(names, *(preset_row(*item) for item in found.items() if item[0] != APART))
+    return table(names, *(preset_row(*item) for item in found.items()))
 
 
 def defaults_table() -> str:
-    names = ["task", "random", "plain PPO", "preset", "best possible"]
+    names = ["task", "random", "defaults", "preset", "best possible"]
     return table(names, *map(defaults_row, defaults.BEST))
 
 

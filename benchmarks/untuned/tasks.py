@@ -84,7 +84,7 @@ TASKS = {
     "Acrobot": Task(named("Acrobot-v1"), -68.5),
     "MountainCar": Task(named("MountainCar-v0"), -99.6),
     "CartPole × 0.001": Task(scaled("CartPole-v1", 1e-3), 0.5, set_aside=True),
-    "Pendulum × 1,000": Task(scaled("Pendulum-v1", 1e3), -155_700),
+    "Pendulum × 1,000": Task(scaled("Pendulum-v1", 1e3), -153_100),
     "MountainCarContinuous": Task(named("MountainCarContinuous-v0"), 93.0),
     "Swimmer": Task(named("Swimmer-misc"), 396.7, set_aside=True),
     "hopper": Task(named("hopper", backend="positional"), 1860),
@@ -92,9 +92,9 @@ TASKS = {
     "double pendulum": Task(
         named("inverted_double_pendulum", backend="spring"), 9360, set_aside=True
     ),
-    "Breakout": Task(named("Breakout-MinAtar"), 83.4),
+    "Breakout": Task(named("Breakout-MinAtar"), 85.8),
     "SpaceInvaders": Task(named("SpaceInvaders-MinAtar"), 166.9),
-    "Freeway": Task(named("Freeway-MinAtar"), 58.9, set_aside=True),
+    "Freeway": Task(named("Freeway-MinAtar"), 60.1, set_aside=True),
     "DeepSea": Task(named("DeepSea-bsuite"), 0.99),
     "DoorKey": Task(named("navix/Navix-DoorKey-6x6-v0"), 1),
     "FrozenLake": Task(named("FrozenLake-misc"), 0.74, set_aside=True),
