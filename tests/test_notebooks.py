@@ -23,9 +23,10 @@ SCORES = {
     "5-research": 0.9,
     "6-robot": 0.1,
 }
-# Where CI trains for less long than the notebook says.
+# Where CI trains for less long than the notebook says. By then the robot walks at 0.3 to 0.8 m/s,
+# depending on the seed. After half as many steps, some seeds still stand.
 SHORT = {
-    "total_timesteps=3_000_000": "total_timesteps=400_000, eval_episodes=16",
+    "total_timesteps=3_000_000": "total_timesteps=800_000, eval_episodes=16",
     "GENERATIONS = 20": "GENERATIONS = 1",
 }
 

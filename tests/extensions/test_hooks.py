@@ -135,7 +135,7 @@ def test_a_loss_sees_further_outputs_and_runs_the_networks_on_other_observations
             return error + 100 * jnp.square(at_zero - 7), {"error": error}
 
     parts = {"env": Walk(), "agent": Agent(actor=Actor()), "extensions": {"aux": Auxiliary()}}
-    out = trained(small(80, lr=0.05, max_grad_norm=None), **parts)
+    out = trained(small(320, lr=0.05, max_grad_norm=None), **parts)
     assert out.metrics.info["aux/error"][-1] < 0.01 < out.metrics.info["aux/error"][0]
     assert_close(out.policy.value(np.zeros(3))[0], 7, 0.2)
     assert out.policy.act(np.zeros(3))[0] in range(3)

@@ -59,7 +59,7 @@ def test_only_a_memory_can_repeat_a_cue(settings):
         probe(80, **settings | ({"rnn_size": 16} if settings else {})), env=Cue()
     ).policy
     score = evaluate(policy, Cue(), KEY, num_episodes=256).returns.mean()
-    assert score == 1 if settings else abs(score) < 0.25
+    assert score > 0.95 if settings else abs(score) < 0.25  # its actions are sampled
 
 
 def test_each_method_advances_its_own_part_of_a_carry_of_fixed_structure():

@@ -159,7 +159,7 @@ def test_a_sweep_may_shard_its_runs():
 
 @pytest.mark.slow
 def test_it_learns():
-    out = trained(Config(env="CartPole-v1", total_timesteps=100_000, num_devices=2))
+    out = trained(Config(env="CartPole-v1", total_timesteps=200_000, num_devices=2))
     assert evaluate(out.policy, "CartPole-v1", KEY).returns.mean() > 400
 
 

@@ -230,4 +230,5 @@ def test_the_judges_of_the_benchmark_know_the_answers():
 def test_the_poker_preset_soon_is_hard_to_exploit():
     policy = trained(load_config("pgx/kuhn_poker", total_timesteps=1_000_000, max_kl=3e-4)).policy
     bets = jax.jit(lambda obs: policy.distribution(obs, action_mask=jnp.ones(2))[0].probs[0])
-    assert exploitability(lambda obs: float(bets(obs))) < 0.08
+    # Seeds give 0.02 to 0.08, and random play 0.46.
+    assert exploitability(lambda obs: float(bets(obs))) < 0.12
